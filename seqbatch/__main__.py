@@ -1,0 +1,3 @@
+from seqbatch.cli import main
+
+main()

@@ -1,0 +1,130 @@
+"""The columns of a pack, and the arrays that each of its batches holds for them."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+from typing import NamedTuple
+
+IGNORE = -100
+"""The label that no loss counts."""
+
+ROW, START, TARGET_INDEX, POSITION_IDS, SEGMENT_IDS = "row", "start", "target_index", "position_ids", "segment_ids"
+
+NUMBER_TYPES = {
+    "bool": "|b1",
+    "int8": "|i1",
+    "int16": "<i2",
+    "int32": "<i4",
+    "int64": "<i8",
+    "uint8": "|u1",
+    "uint16": "<u2",
+    "uint32": "<u4",
+    "uint64": "<u8",
+    "float16": "<f2",
+    "bfloat16": "<u2",  # NumPy has no such type, so its bits are stored.
+    "float32": "<f4",
+    "float64": "<f8",
+}
+_TIME_TYPES = {
+    f"{name}[{unit}]": f"<{code}8[{unit}]"
+    for name, code in (("datetime64", "M"), ("timedelta64", "m"))
+    for unit in ("D", "s", "ms", "us", "ns")
+}
+STORAGE = NUMBER_TYPES | _TIME_TYPES | {"str": "|u1"}
+"""The NumPy type in which each column type is stored."""
+
+
+def lengths_key(column: str) -> str:
+    return f"{column}.lengths"
+
+
+def is_integer(dtype: str) -> bool:
+    return dtype.startswith(("int", "uint"))
+
+
+class Column(NamedTuple):
+    name: str
+    dtype: str
+    sequence: bool = False
+    frame: tuple[int, ...] = ()
+    pad_value: int | float | str = 0
+    """A string only for "nan", "inf" and "-inf", which JSON lacks."""
+    vocab: tuple[str, ...] | None = None
+
+    @property
+    def frame_items(self) -> int:
+        return prod(self.frame)
+
+    @property
+    def ragged(self) -> bool:
+        """Whether rows differ in size: a sequence, or a string's bytes."""
+        return self.sequence or self.dtype == "str"
+
+
+class BatchArray(NamedTuple):
+    """One key of a batch. A shard stores it, for all of its batches, in one flat member."""
+
+    key: str
+    member: str
+    dtype: str
+    frame: tuple[int, ...]
+
+    @property
+    def itemsize(self) -> int:
+        return int(self.dtype[2])
+
+
+@dataclass(frozen=True)
+class Schema:
+    columns: tuple[Column, ...]
+    """Inputs, target and kept columns, then `row` and, where rows are split, `start`."""
+    inputs: tuple[str, ...]
+    target: str | None
+    num_classes: int | None
+    aligned: bool
+    layout: str
+    filled: bool
+    index_dtype: str = "int32"
+
+    @cached_property
+    def by_name(self) -> dict[str, Column]:
+        return {column.name: column for column in self.columns}
+
+    @cached_property
+    def sequences(self) -> tuple[Column, ...]:
+        return tuple(column for column in self.columns if column.sequence)
+
+    @cached_property
+    def strings(self) -> tuple[Column, ...]:
+        return tuple(column for column in self.columns if column.dtype == "str")
+
+    @cached_property
+    def padded_groups(self) -> tuple[tuple[Column, ...], ...]:
+        """The sequence columns, grouped so that the columns of a group share their lengths."""
+        return (self.sequences,) if self.aligned else tuple((column,) for column in self.sequences)
+
+    @cached_property
+    def groups(self) -> tuple[tuple[Column, ...], ...]:
+        """Every ragged column: the padded groups, then each string."""
+        return self.padded_groups + tuple((column,) for column in self.strings)
+
+    @property
+    def time_major(self) -> bool:
+        return self.layout == "time-major"
+
+    @cached_property
+    def arrays(self) -> tuple[BatchArray, ...]:
+        found: list[tuple[str, str, tuple[int, ...]]] = []
+        for column in self.columns:
+            found.append((column.name, column.dtype, column.frame))
+            if column.ragged:
+                found.append((lengths_key(column.name), "int32", ()))
+        if self.filled:
+            found += [(POSITION_IDS, "int32", ()), (SEGMENT_IDS, "int32", ())]
+        if self.num_classes:
+            found.append((TARGET_INDEX, self.index_dtype, ()))
+        return tuple(
+            BatchArray(key, f"{number}-{re.sub('[^A-Za-z0-9]', '_', key)[:48]}", STORAGE[dtype], frame)
+            for number, (key, dtype, frame) in enumerate(found)
+        )

@@ -1,0 +1,51 @@
+"""What a run is asked to pack: its options, files and vocabularies, and the fingerprint of them all."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from seqbatch.errors import DataError
+from seqbatch.format.manifest import FORMAT_VERSION, digest
+from seqbatch.options import Options
+from seqbatch.options.vocabulary import read_vocabulary
+from seqbatch.source.files import SourceFile, find_files
+
+
+class SourceChangedError(DataError):
+    """Whatever was built during this run may mix two states of the data."""
+
+
+class Job(NamedTuple):
+    options: Options
+    files: list[SourceFile]
+    vocabularies: dict[str, tuple[str, ...]]
+
+    @classmethod
+    def of(cls, options: Options) -> "Job":
+        vocabularies = {column: read_vocabulary(path) for column, path in options.vocab.items()}
+        return cls(options, find_files(options.sources), vocabularies)
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal for two jobs that make the same pack. A vocabulary counts by its contents, and not by its path."""
+        recipe = self.options.recipe() | {"vocab": self.vocabularies}
+        return digest([FORMAT_VERSION, [file.record() for file in self.files], recipe])
+
+    @contextmanager
+    def with_steady_sources(self) -> Iterator[None]:
+        """Fails if the sources changed inside the block. That is also the true cause of any error there."""
+        try:
+            yield
+        except Exception:
+            self._check_unchanged()
+            raise
+        self._check_unchanged()
+
+    def _check_unchanged(self) -> None:
+        changed = [file for file in self.files if file.location.stat() != file.stat]
+        known = {file.location.path for file in self.files}
+        for file in changed or [file for file in find_files(self.options.sources) if file.location.path not in known]:
+            raise SourceChangedError(
+                f"{file.location} {'changed' if changed else 'appeared'} during the run, so no pack was made.\n"
+                "Run again once nothing is writing to the sources."
+            )

@@ -1,0 +1,48 @@
+"""One writer to a folder at a time, by a lock that dies with its process."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from seqbatch.errors import SeqbatchError
+from seqbatch.storage import LocalPath
+from seqbatch.storage.local import sync
+
+LOCK = ".seqbatch-lock"
+
+
+@contextmanager
+def locked_folder(folder: LocalPath) -> Iterator[None]:
+    """Makes the folder if need be, and removes it again if it was made here and is left empty."""
+    lock = Path(folder.path) / LOCK
+    made = [each for each in lock.parents if not each.exists()]
+    descriptor = _acquire(lock, folder)
+    try:
+        for each in made:
+            sync(each.parent)
+        yield
+    finally:
+        try:
+            lock.unlink(missing_ok=True)  # While it is held, so that a run that opened it meanwhile sees it gone.
+        finally:
+            os.close(descriptor)
+        if made:
+            with suppress(OSError):
+                lock.parent.rmdir()
+
+
+def _acquire(lock: Path, folder: LocalPath) -> int:
+    while True:
+        lock.parent.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(lock, os.O_RDWR | os.O_CREAT, 0o666)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            with suppress(FileNotFoundError):
+                if os.path.samestat(os.fstat(descriptor), lock.stat()):
+                    return os.dup(descriptor)
+        except BlockingIOError:
+            raise SeqbatchError(f"Another seqbatch run is writing {folder}. Wait for it, or stop it.") from None
+        finally:
+            os.close(descriptor)

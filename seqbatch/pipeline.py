@@ -1,0 +1,163 @@
+"""The one pipeline, for any size and any workers: scan, plan, route, build, publish."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from zlib_ng.zlib_ng import crc32
+
+from seqbatch.device import CPU, Device
+from seqbatch.errors import DataError
+from seqbatch.format import omissions
+from seqbatch.format.manifest import Manifest, digest, new_manifest, omissions_name, shard_name
+from seqbatch.format.schema import TARGET_INDEX, Schema
+from seqbatch.job import Job
+from seqbatch.options import Options
+from seqbatch.planner.batches import plan_batches, reduce_runs
+from seqbatch.planner.figures import batch_figures
+from seqbatch.planner.shards import Extents, plan_shards
+from seqbatch.publish import Publication
+from seqbatch.ragged import Array, as_bytes, offsets_of
+from seqbatch.rows import RowBuffer, held_dtype
+from seqbatch.source.catalog import Catalog
+from seqbatch.source.columns import settle_schema
+from seqbatch.source.decoder import Decoder
+from seqbatch.source.parquet import Unit
+from seqbatch.storage import Location
+from seqbatch.tasks.scan import Hold, Scan, scan_rows
+from seqbatch.tasks.schedule import Work, build_shards
+from seqbatch.version import __version__
+from seqbatch.workers import Workers
+
+
+class Planned(NamedTuple):
+    catalog: Catalog
+    work: Work
+    extents: Extents
+    lengths: list[Array]
+    """Of the rows, for each group of sequence columns."""
+    omitted: Array
+    figures: dict[str, Any]
+
+    @property
+    def label_counts(self) -> list[int] | None:
+        schema = self.extents.schema
+        return None if schema.target is None else self.work.scan.labels.frequencies(schema.num_classes)
+
+
+def plan_pack(job: Job, workers: Workers, device: Device | None = None) -> Planned:
+    """Scans and plans. With a `device`, the rows are held there if they fit."""
+    options = job.options
+    catalog = Catalog.read(job.files, options.named_columns, options.where, workers, and_lists=not options.input)
+    schema = settle_schema(catalog, options, job.vocabularies)
+    decoder = Decoder(schema, options, catalog.where)
+    units = catalog.units(decoder.names)
+
+    hold = Hold(_buffer(schema, units, options, workers, device) if device and workers.share_memory else None)
+    scan = scan_rows(decoder, units, hold, workers)
+    omitted = omissions.joined(scan.omitted)
+    scan.omitted.clear()
+    if not scan.per_row:
+        raise _no_rows_left(catalog, omitted)
+
+    per_row = scan.take_per_row()
+    lengths = per_row[: len(schema.padded_groups)]
+    plan = plan_batches(lengths, options)
+    sums = [reduce_runs(np.add, each, plan.order, offsets_of(plan.batches.counts)) for each in per_row[len(lengths) :]]
+    sized_keys = [column.name for column in schema.strings] + [TARGET_INDEX] * bool(schema.num_classes)
+    extents = Extents(schema, plan.batches, dict(zip(sized_keys, sums, strict=False))).with_index_dtype()
+    shards = plan_shards(extents, options.shard_size)
+
+    figures = batch_figures(schema, plan.batches, [int(each.sum(dtype=np.int64)) for each in lengths])
+    figures |= {"shards": len(shards), "bytes": sum(shard.layout().bytes for shard in shards)}
+    figures |= _label_figures(sums[-1] if schema.target is not None else None)
+    figures |= _row_figures(sum(catalog.file_rows), scan, omitted)
+    return Planned(catalog, Work(decoder, units, scan, hold, plan.order, shards), extents, lengths, omitted, figures)
+
+
+def write_pack(job: Job, publication: Publication, workers: Workers) -> Manifest:
+    options, out = job.options, publication.out
+    device = _open_device(options)
+    with job.with_steady_sources():
+        planned = plan_pack(job, workers, device)
+        # With the version and the order in it, shards that another release planned otherwise are never reused.
+        tag = digest([job.fingerprint, __version__, crc32(as_bytes(planned.work.order))])[:16]
+        names = [shard_name(tag, number) for number in range(len(planned.work.shards))]
+        folders = publication.begin([*names, omissions_name(tag)], options.temp_dir)
+        shards = build_shards(planned.work, [out / name for name in names], folders, device, workers)
+        sources = [file.record() | {"rows": rows} for file, rows in zip(job.files, planned.catalog.file_rows, strict=True)]
+        listed = _write_omissions(planned, out / omissions_name(tag), folders[0]) if len(planned.omitted) else None
+    manifest = new_manifest(
+        planned.extents.schema,
+        shards,
+        fingerprint=job.fingerprint,
+        options=options.recipe(),
+        figures=planned.figures,
+        sources=sources,
+        omissions=listed,
+        label_counts=planned.label_counts,
+    )
+    publication.commit(manifest)
+    return manifest
+
+
+def _open_device(options: Options) -> Device:
+    if options.device == "cpu":
+        return CPU
+    from seqbatch.cuda import CudaDevice
+
+    return CudaDevice()
+
+
+def _buffer(schema: Schema, units: Iterable[Unit], options: Options, workers: Workers, device: Device) -> RowBuffer | None:
+    """Room for all the rows; None if the footers show that they will not fit."""
+    stored = [(unit.footer.columns.get(c.name), unit, c) for unit in units for c in schema.sequences]
+    unbounded = {column.name for found, _, column in stored if not (found and found.leaf.levels)}
+    most_items = {column.name: 0 for column in schema.sequences if column.name not in unbounded}
+    for _, unit, column in stored:
+        if column.name in most_items:
+            most_items[column.name] += unit.values([column.name])
+    room = device.room(workers.share.data_bytes)
+    most_bytes = sum(items * held_dtype(schema, schema.by_name[name]).itemsize for name, items in most_items.items())
+    may_shrink = options.where or options.too_long in ("drop", "truncate")
+    return RowBuffer(room, device, most_items) if most_bytes <= room or may_shrink else None
+
+
+def _no_rows_left(catalog: Catalog, omitted: Array) -> DataError:
+    if not len(omitted):
+        return catalog.nothing_selected()
+    reasons = ", ".join(f"{rows:,} {why}" for why, rows in omissions.count_reasons(omitted, omissions.REASONS).items())
+    return DataError(f"No rows to pack: all were dropped ({reasons}).\nRun without drop to see what is wrong with the first.")
+
+
+def _label_figures(batch_labels: Array | None) -> dict[str, int]:
+    if batch_labels is None:
+        return {"targets": 0, "batches_without_labels": 0}
+    return {"targets": int(batch_labels.sum()), "batches_without_labels": int((batch_labels == 0).sum())}
+
+
+def _row_figures(source_rows: int, scan: Scan, omitted: Array) -> dict[str, Any]:
+    dropped = omissions.count_reasons(omitted, omissions.DROP_REASONS)
+    cut = omissions.count_reasons(omitted, omissions.CUT_REASONS)
+    return {
+        "source_rows": source_rows,
+        "filtered_rows": source_rows - scan.wanted_rows,
+        "dropped_rows": sum(dropped.values()),
+        "dropped": dropped,
+        "cut_rows": sum(cut.values()),
+        "cut_elements": int(omitted["cut_elements"].sum()),
+        "cut": cut,
+    }
+
+
+def _write_omissions(planned: Planned, destination: Location, folder: Path) -> dict[str, object]:
+    paths = [footer.file.location.address for footer in planned.catalog.footers]
+    path, crc = folder / destination.name, 0
+    with path.open("wb") as file:
+        for lines in omissions.listing(planned.omitted, paths, planned.catalog.file_rows):
+            file.write(lines)
+            crc = crc32(lines, crc)
+        size = file.tell()
+    destination.install(path)
+    return {"name": destination.name, "bytes": size, "crc32": crc}

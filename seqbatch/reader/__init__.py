@@ -1,0 +1,1 @@
+"""Reading a pack. This package loads NumPy and nothing heavier."""

@@ -1,0 +1,65 @@
+"""How many cores and how much memory a run may use, within its container's or Slurm job's limits."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+DEFAULT_MEMORY_BYTES = 2 * 10**9
+OVERHEAD_BYTES = 200 * 10**6
+"""What a run may take beyond `--memory`, the planner's bytes a row aside: the libraries and two threads' work."""
+
+_THREAD_BYTES = 32 * 10**6
+_LEAST_TASK_BYTES = 1 << 20
+_PROC, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+
+
+class Share(NamedTuple):
+    """One machine's memory, divided among its threads."""
+
+    threads: int
+    data_bytes: int
+    """For decoded rows, over all the threads."""
+
+    @classmethod
+    def of(cls, memory_bytes: int, threads: int) -> "Share":
+        """Each thread past the second pays for its working buffers, out of at most half of the memory."""
+        threads = min(threads, 2 + memory_bytes // 2 // _THREAD_BYTES)
+        return cls(threads, memory_bytes - max(threads - 2, 0) * _THREAD_BYTES)
+
+    @property
+    def task_bytes(self) -> int:
+        return max(self.data_bytes // self.threads, _LEAST_TASK_BYTES)
+
+
+def usable_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for quota, period in (*_limits("", "cpu.max"), *_limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")):
+        cores = min(cores, -(-quota // period))
+    return cores
+
+
+def usable_memory(asked_bytes: int | None) -> int:
+    """`--memory` or its default, but no more than leaves room for the rest of the process."""
+    machine = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    limits = (*_limits("", "memory.max"), *_limits("", "memory.high"), *_limits("memory", "memory.limit_in_bytes"))
+    spare = max(min([machine, *(limit for (limit,) in limits)]) - OVERHEAD_BYTES, _THREAD_BYTES)
+    return min(asked_bytes, spare) if asked_bytes else min(DEFAULT_MEMORY_BYTES, spare // 2)
+
+
+def _limits(controller: str, *files: str) -> Iterator[list[int]]:
+    """The numbers in `files`, for this process's control group and each above it that sets them.
+
+    The controller is empty for version 2. A container sees its own group as the root.
+    """
+    with suppress(OSError):
+        for _, controllers, group in (line.split(":", 2) for line in _PROC.read_text().splitlines()):
+            if controller in controllers.split(","):
+                inside = Path(group.lstrip("/"))
+                for folder in (inside, *inside.parents):
+                    with suppress(OSError, ValueError):  # No such file, or "max".
+                        texts = [(_CGROUPS / controller / folder / file).read_text() for file in files]
+                        numbers = [int(word) for text in texts for word in text.split()]
+                        if numbers and min(numbers) > 0:
+                            yield numbers

@@ -1,0 +1,1 @@
+"""From Parquet files to checked rows. Nothing here knows of batches."""

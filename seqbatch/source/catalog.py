@@ -1,0 +1,165 @@
+"""All the source files, seen as one table: its columns and their types, its filter, and its units of work."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cached_property, partial
+
+import numpy as np
+
+from seqbatch.errors import DataError, UsageError, did_you_mean, listed
+from seqbatch.format.schema import NUMBER_TYPES
+from seqbatch.options.kinds import splits
+from seqbatch.options.load import resplit
+from seqbatch.ragged import bounded_ranges
+from seqbatch.source.files import SourceFile
+from seqbatch.source.leaves import JSON, NULL, Leaf, leaves_of
+from seqbatch.source.nested import column_of
+from seqbatch.source.parquet import CHUNK_VALUES, Footer, Unit, read_chunks, read_footer
+from seqbatch.workers import Context, Workers
+
+_UNIT_VALUES = 16 * CHUNK_VALUES
+_FOOTERS_A_TASK = 32
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+
+Where = Mapping[str, tuple[str, ...]]
+
+
+class Catalog:
+    def __init__(self, footers: list[Footer], where: Where) -> None:
+        self.footers = footers
+        self.file_rows = [sum(footer.group_rows) for footer in footers]
+        if not any(self.file_rows):
+            raise DataError(f"No rows to pack: {footers[0].file.location} and any other sources hold none.")
+        self.where: dict[str, tuple[str, ...]] = {}
+        for column, value in (resplit(name, value, self.names) for name in where for value in where[name]):
+            self._require_known(column)
+            self.where[column] = (*self.where.get(column, ()), value)
+        self._chosen = [
+            (footer, first_row)
+            for footer, rows, first_row in zip(footers, self.file_rows, np.cumsum([0, *self.file_rows]), strict=False)
+            if rows and not self._pruned(footer)
+        ]
+        if not self._chosen:
+            raise self.nothing_selected()
+        for column in self.where:
+            if (leaf := self.leaf(column)).levels:
+                raise UsageError(f"--where needs one value a row, but column {column!r} is a {leaf.type_text}.")
+
+    @classmethod
+    def read(
+        cls, files: list[SourceFile], names: Collection[str], where: Where, workers: Workers, *, and_lists: bool = False
+    ) -> "Catalog":
+        """`names` are the columns that may be read besides the filter's; with `and_lists`, so may any list."""
+        filtered = [way[0] for name in where for value in where[name] for way in splits(f"{name}={value}")]
+        task = partial(_read_footers, {*names, *filtered}, and_lists)
+        tasks = [files[start : start + _FOOTERS_A_TASK] for start in range(0, len(files), _FOOTERS_A_TASK)]
+        footers = workers.run("Opening", task, tasks, [len(each) for each in tasks], unit="file")
+        return cls([footer for each in footers for footer in each], where)
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Every column and partition key of any file."""
+        in_files = (name for names in dict.fromkeys(footer.names for footer in self.footers) for name in names)
+        in_paths = (key for footer in self.footers for key in footer.file.partition())
+        return list(dict.fromkeys([*in_files, *in_paths]))
+
+    @property
+    def list_names(self) -> list[str]:
+        found = (item for footer, _ in self._chosen for item in footer.columns.items())
+        return list(dict.fromkeys(name for name, stored in found if stored.leaf.levels or stored.leaf.dtype == JSON))
+
+    def nothing_selected(self) -> DataError:
+        wanted = " and ".join(f"{column!r} = {' or '.join(map(repr, each))}" for column, each in self.where.items())
+        return DataError(f"No rows to pack: none has {wanted}. Check --where.")
+
+    def _pruned(self, footer: Footer) -> bool:
+        keys = {key: value for key, value in footer.file.partition().items() if key not in footer.columns}
+        return any(keys[column] not in values for column, values in self.where.items() if column in keys)
+
+    def _require_known(self, name: str) -> None:
+        if name not in self.names:
+            fields = [each for each in self.names if each.startswith(f"{name}.")]
+            if fields:
+                raise UsageError(f"Column {name!r} is a struct. Name one of its fields: {listed(fields)}.")
+            raise UsageError(
+                f"{self.footers[0].file.location} has no column {name!r}.{did_you_mean(name, self.names)}\n"
+                f"The columns are {listed(self.names)}."
+            )
+
+    def units(self, names: Collection[str]) -> list[Unit]:
+        """The row groups of the chosen files, with small neighbours joined."""
+        units = []
+        for footer, file_first_row in self._chosen:
+            sizes = [footer.group_rows, *(footer.columns[name].values for name in names if name in footer.columns)]
+            first_rows = (file_first_row + np.cumsum([0, *footer.group_rows])).tolist()
+            for start, stop in bounded_ranges(np.sum(sizes, axis=0), _UNIT_VALUES):
+                if first_rows[stop] > first_rows[start]:
+                    units.append(Unit(footer, range(start, stop), first_rows[0], first_rows[start]))
+        return units
+
+    def leaf(self, name: str) -> Leaf:
+        """A column's nesting, and the narrowest type that holds its values from every file."""
+        self._require_known(name)
+        seen = dict(self._leaves(name))
+        for leaf, file in seen.items():
+            if not leaf.readable:
+                raise DataError(
+                    f"{file.location}, column {name!r}: it holds {leaf.dtype}, which cannot be packed.\n"
+                    "Store it as numbers or strings, or as lists of them."
+                )
+        first, *others = sorted(seen, key=lambda leaf: (leaf.dtype == NULL, -len(leaf.levels)))
+        common = first
+        for leaf in others:
+            dtype = _promoted(common.dtype, leaf.dtype)
+            if dtype is None or (len(leaf.levels) != len(first.levels) and leaf.dtype != NULL):
+                raise DataError(
+                    f"Column {name!r} is {first.type_text} in {seen[first].location}, "
+                    f"but {leaf.type_text} in {seen[leaf].location}.\nRewrite one, or pack them apart."
+                )
+            if leaf.dtype != NULL:
+                levels = tuple(a if a == b else None for a, b in zip(common.levels, leaf.levels, strict=True))
+                common = Leaf(first.fields, levels, dtype)
+        return common
+
+    def _leaves(self, name: str) -> Iterator[tuple[Leaf, SourceFile]]:
+        for footer, _ in self._chosen:
+            if name in footer.columns:
+                if footer.columns[name].leaf.dtype != JSON:
+                    yield footer.columns[name].leaf, footer.file
+                    continue
+                whole = Unit(footer, range(len(footer.group_rows)), 0, 0)
+                for rows, batch in read_chunks(whole, [name]):  # Only its values tell a JSON column's type.
+                    nested = column_of(footer, batch, rows, name)
+                    yield next(leaves_of(nested.values.type, (name,), (None,) * len(nested.levels))), footer.file
+            elif name in footer.file.partition():
+                yield Leaf((name,), (), self._partition_dtypes[name]), footer.file
+            else:
+                raise DataError(
+                    f"{footer.file.location} has no column {name!r}, which other sources have.\n"
+                    "Add it, or leave that file out of the sources."
+                )
+
+    @cached_property
+    def _partition_dtypes(self) -> dict[str, str]:
+        """A key is an integer only if every value is written as one: "007" stays text."""
+        dtypes: dict[str, str] = {}
+        for key, value in (item for footer in self.footers for item in footer.file.partition().items()):
+            whole = dtypes.get(key) != "str" and (value is None or _INTEGER.fullmatch(value))
+            dtypes[key] = "int64" if whole else "str"
+        return dtypes
+
+
+def _read_footers(names: set[str], and_lists: bool, files: Sequence[SourceFile], context: Context) -> list[Footer]:
+    footers = [read_footer(file, names, and_lists=and_lists) for file in files]
+    context.advance(len(files))
+    return footers
+
+
+def _promoted(first: str, second: str) -> str | None:
+    if second in (first, NULL):
+        return first
+    if first not in NUMBER_TYPES or second not in NUMBER_TYPES:
+        return None
+    promoted = np.promote_types(first, second)
+    only_integers = "float" not in first + second
+    return "int64" if only_integers and promoted.kind == "f" else promoted.name  # Casts check every value.

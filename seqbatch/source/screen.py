@@ -1,0 +1,46 @@
+"""What becomes of a row that fails a check: the run stops with its place, or the row is dropped and listed."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from seqbatch.errors import DataError
+from seqbatch.format.omissions import new_omissions
+from seqbatch.ragged import Array
+from seqbatch.source.parquet import Unit
+
+DROP_HINT = "pass --bad-rows drop to leave such rows out"
+
+
+class Screen:
+    """One round of checks on a chunk. `numbers` are the source row numbers, and `alive` the rows still in."""
+
+    def __init__(self, unit: Unit, numbers: Array, alive: Array, omissions: list[Array], *, drop: bool) -> None:
+        self._unit, self._numbers, self._alive, self._omissions, self._drop = unit, numbers, alive, omissions, drop
+        self._first_fault: tuple[int, str] | None = None
+
+    def reject(self, column: str, reason: str, rows: Array, explain: Callable[[int], str]) -> None:
+        """`rows` ascend and may repeat. `explain(i)` says what is wrong with `rows[i]`, and the way out."""
+        fresh = np.flatnonzero(self._alive[rows])
+        if not len(fresh):
+            return
+        rejected = rows[fresh]
+        self._alive[rejected] = False
+        if self._drop:
+            self._omissions.append(new_omissions(self._numbers[np.unique(rejected)], reason))
+        elif not self._first_fault or rejected[0] < self._first_fault[0]:
+            place = self._unit.place(int(self._numbers[rejected[0]]), column)
+            self._first_fault = (int(rejected[0]), f"{place}: {explain(int(fresh[0]))}")
+
+    @property
+    def fault(self) -> str | None:
+        """The message for the first row that failed, unless such rows are dropped."""
+        return self._first_fault[1] if self._first_fault else None
+
+    def raise_fault(self) -> None:
+        if self.fault:
+            raise DataError(self.fault)
+
+    def survivors(self) -> Array | None:
+        """The rows still in; None if that is all of them."""
+        return None if self._alive.all() else np.flatnonzero(self._alive)

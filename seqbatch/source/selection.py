@@ -1,0 +1,61 @@
+"""`--where`: the chunks of a unit, each with the rows in it that are wanted."""
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from seqbatch.errors import UsageError, listed
+from seqbatch.ragged import Array
+from seqbatch.source.arrow import from_strings, numbers
+from seqbatch.source.nested import Nested, column_of
+from seqbatch.source.parquet import Unit, read_chunks, reading
+
+
+class Chunk(NamedTuple):
+    unit: Unit
+    batch: Any
+    first_row: int
+    wanted: Array
+    """A bool for each row."""
+
+    def column(self, name: str, depth: int = 0) -> Nested:
+        return column_of(self.unit.footer, self.batch, len(self.wanted), name, depth)
+
+
+def selected_chunks(
+    unit: Unit, names: Collection[str], where: Mapping[str, tuple[str, ...]], *, start_small: bool = False
+) -> Iterator[Chunk]:
+    """The filter's columns are read first, so a unit with no wanted row is never decoded."""
+    wanted = np.ones(unit.rows, bool)
+    for name in where.keys() & unit.footer.columns:
+        with reading(unit.footer.file):
+            columns = (column_of(unit.footer, batch, rows, name) for rows, batch in read_chunks(unit, [name]))
+            wanted &= np.concatenate([_matches(column, name, where[name]) for column in columns])
+    if wanted.any():
+        start = 0
+        for rows, batch in read_chunks(unit, names, start_small=start_small):
+            if wanted[start : start + rows].any():
+                yield Chunk(unit, batch, unit.first_row + start, wanted[start : start + rows])
+            start += rows
+
+
+def _matches(column: Nested, name: str, values: tuple[str, ...]) -> Array:
+    import pyarrow.compute as pc
+
+    array = column.values
+    if pa.types.is_null(array.type):
+        return np.zeros(len(array), bool)
+    value_type = array.type.value_type if pa.types.is_dictionary(array.type) else array.type
+    # Files may differ in width, and a value that one cannot hold is no error.
+    value_type = pa.int64() if pa.types.is_integer(value_type) and value_type.bit_width < 64 else value_type
+    value_type = pa.large_string() if pa.types.is_string_view(value_type) else value_type
+    try:
+        value_set = from_strings(values).cast(value_type)
+    except pa.ArrowException:
+        raise UsageError(f"--where: column {name!r} holds {value_type}, so it cannot be {listed(values)}.") from None
+    matches = numbers(pc.is_in(array.cast(value_type), value_set=value_set))
+    for _, positions in column.nulls:
+        matches[positions] = False
+    return matches

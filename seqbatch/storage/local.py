@@ -1,0 +1,90 @@
+"""A file or folder on this machine."""
+
+import os
+import stat
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+from seqbatch.storage.location import Location, Stat
+from seqbatch.text import printable
+
+
+class LocalPath(Location):
+    def __init__(self, path: str, shown: str) -> None:
+        self.path, self._shown = path, shown
+
+    @classmethod
+    def named(cls, path: Path) -> Self:
+        absolute = Path(path.anchor) if path.is_absolute() else Path.cwd()
+        for part in path.parts:
+            # After a link, ".." is the parent of what the link points to.
+            absolute = absolute.resolve().parent if part == ".." else absolute / part
+        shown = absolute.relative_to(Path.cwd()) if ".." in path.parts and absolute.is_relative_to(Path.cwd()) else path
+        return cls(absolute.as_posix(), shown.as_posix())
+
+    @property
+    def address(self) -> str:
+        return self.path
+
+    def __str__(self) -> str:
+        return printable(self._shown)
+
+    def __truediv__(self, name: str) -> Self:
+        shown = name if self._shown == "." else os.path.join(self._shown, name)
+        return type(self)(os.path.join(self.path, name), shown)
+
+    @property
+    def parent(self) -> Self:
+        return type(self)(os.path.dirname(self.path), os.path.dirname(self._shown) or ".")
+
+    def stat(self) -> Stat | None:
+        try:
+            found = os.stat(self.path)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        return Stat(stat.S_ISDIR(found.st_mode), found.st_size, found.st_mtime_ns, (found.st_dev, found.st_ino))
+
+    def children(self) -> list[tuple[Self, Stat | None]]:
+        inside = [self / name for name in os.listdir(self.path)]
+        return [(child, child.stat()) for child in inside]
+
+    def read(self, offset: int = 0, size: int | None = None) -> bytes:
+        with open(self.path, "rb") as file:
+            file.seek(offset)
+            return file.read(size)
+
+    def open_for_arrow(self) -> Any:
+        import pyarrow as pa
+
+        return pa.OSFile(os.fsencode(self.path))
+
+    def install(self, finished: Path) -> None:
+        sync(finished)
+        os.replace(finished, self.path)
+        sync(self.parent.path)
+
+    def replace(self, contents: bytes, via: Self) -> None:
+        Path(via.path).write_bytes(contents)
+        self.install(Path(via.path))
+
+    def remove(self) -> None:
+        with suppress(FileNotFoundError):
+            os.unlink(self.path)
+
+
+def sync(path: str | Path) -> None:
+    """Makes a file's contents, or a folder's names, survive a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_at(descriptor: int, offset: int, contents: bytes | memoryview) -> None:
+    """Writes all of `contents`; one call may stop short, at 2 GiB or on a full disk."""
+    rest = memoryview(contents)
+    while rest:
+        written = os.pwrite(descriptor, rest, offset)
+        offset, rest = offset + written, rest[written:]

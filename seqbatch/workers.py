@@ -1,0 +1,118 @@
+"""Runs a stage's independent tasks on threads, with progress, bounded submission and a prompt stop."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, TypeVar
+
+from seqbatch.progress import Progress
+from seqbatch.resources import Share
+
+Task, Result = TypeVar("Task"), TypeVar("Result")
+
+
+class Context:
+    """What a task is given besides its own input. This one, for a task that runs alone, reports to nobody."""
+
+    def advance(self, amount: int) -> None:
+        """Reports progress. It raises once the stage has been stopped."""
+
+    def map(self, function: Callable[[Task], Result], parts: Sequence[Task]) -> list[Result]:
+        """Runs the parts of a large task, side by side where there are threads to spare."""
+        return [function(part) for part in parts]
+
+    def paced(self, items: Iterable[Task], total: int, size: Callable[[Task], int]) -> Iterator[Task]:
+        """`items`, advancing by each one's size, and at the end by what is left of `total`."""
+        for item in items:
+            yield item
+            self.advance(size(item))
+            total -= size(item)
+        self.advance(total)
+
+
+class _SharedContext(Context):
+    def __init__(self, progress: Progress, pool: ThreadPoolExecutor, window: int) -> None:
+        self._progress, self._pool, self._window = progress, pool, window
+        self.stopped = threading.Event()
+
+    def advance(self, amount: int) -> None:
+        if self.stopped.is_set():
+            raise CancelledError
+        self._progress.advance(amount)
+
+    def map(self, function: Callable[[Task], Result], parts: Sequence[Task]) -> list[Result]:
+        return list(in_order(lambda part: self._pool.submit(function, part), parts, self._window))
+
+
+def in_order(submit: Callable[[Task], Future[Result]], tasks: Iterable[Task], window: int) -> Iterator[Result]:
+    """The tasks' results in order, with at most `window` outstanding. So the first error is always the same one."""
+    pending: deque[Future[Result]] = deque()
+    try:
+        for task in tasks:
+            pending.append(submit(task))
+            if len(pending) >= window:
+                yield pending[0].result()
+                pending.popleft()
+        while pending:
+            yield pending[0].result()
+            pending.popleft()
+    finally:
+        for future in pending:
+            future.cancel()
+
+
+class Workers:
+    """This machine's threads. `seqbatch.cluster` overrides `_run` for other machines."""
+
+    share_memory = True
+
+    def __init__(self, share: Share, progress: Progress) -> None:
+        self.share, self._progress = share, progress
+
+    def require_folder(self, folder: Path) -> None:
+        """Fails unless every worker can see `folder`."""
+
+    def each(
+        self,
+        label: str,
+        function: Callable[[Task, Context], Result],
+        tasks: Sequence[Task],
+        sizes: Sequence[int],
+        collect: Callable[[Result], object],
+        *,
+        unit: str = "row",
+    ) -> None:
+        """Gives `collect` each task's result, in order. A task advances its context by its size in all."""
+        self._progress.start(label, sum(sizes), unit)
+        try:
+            self._run(function, tasks, sizes, collect)
+        finally:
+            self._progress.stop()
+
+    def run(
+        self,
+        label: str,
+        function: Callable[[Task, Context], Result],
+        tasks: Sequence[Task],
+        sizes: Sequence[int],
+        *,
+        unit: str = "row",
+    ) -> list[Result]:
+        results: list[Result] = []
+        self.each(label, function, tasks, sizes, results.append, unit=unit)
+        return results
+
+    def _run(self, function: Any, tasks: Sequence[Any], sizes: Sequence[int], collect: Callable[[Any], object]) -> None:
+        threads = self.share.threads
+        # Parts have a pool of their own: tasks that wait for their parts would starve them in a shared one.
+        with ExitStack() as stack:
+            part_pool, task_pool = ThreadPoolExecutor(threads), ThreadPoolExecutor(threads)
+            context = _SharedContext(self._progress, part_pool, threads)
+            stack.callback(part_pool.shutdown, cancel_futures=True)
+            stack.callback(task_pool.shutdown, cancel_futures=True)
+            stack.callback(context.stopped.set)
+            for result in in_order(lambda task: task_pool.submit(function, task, context), tasks, 4 * threads):
+                collect(result)
