@@ -39,7 +39,9 @@ def _declared_options(names: Iterable[str]) -> Callable[[Command], Command]:
 
 
 def _completer(kind: Any) -> Any:
-    like = click.Choice(kind.choices) if kind.choices else click.Path() if kind.metavar.endswith(("DIR", "FILE")) else None
+    like = (
+        click.Choice(kind.choices) if kind.choices else click.Path() if kind.metavar.endswith(("DIR", "FILE")) else None
+    )
     return like and like.shell_complete
 
 

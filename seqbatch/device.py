@@ -8,14 +8,16 @@ from seqbatch.ragged import Array, copy_runs
 
 
 class Device:
-    xp: Any = np
-    """The array library. Its arrays are this device's; all others are NumPy's."""
-
     piece_bytes = 1 << 22
     """How much output to build at once: enough to pay for the calls, little enough to stay in the cache."""
 
-    def room(self, memory_bytes: int) -> int:
-        """How much of `memory_bytes` this device can hold."""
+    @property
+    def xp(self) -> Any:
+        """The array library."""
+        return np
+
+    def room(self, memory_bytes: int, arrays: int) -> int:
+        """How large, up to `memory_bytes`, each of that many reserved arrays may be."""
         return memory_bytes
 
     def store(self, out: Any, values: Array) -> None:

@@ -1,6 +1,6 @@
 """The one pipeline, for any size and any workers: scan, plan, route, build, publish."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -45,6 +45,11 @@ class Planned(NamedTuple):
         schema = self.extents.schema
         return None if schema.target is None else self.work.scan.labels.frequencies(schema.num_classes)
 
+    def listing(self) -> Iterator[bytes]:
+        """The file of dropped and cut rows, in pieces."""
+        paths = [footer.file.location.address for footer in self.catalog.footers]
+        return omissions.listing(self.omitted, paths, self.catalog.file_rows)
+
 
 def plan_pack(job: Job, workers: Workers, device: Device | None = None) -> Planned:
     """Scans and plans. With a `device`, the rows are held there if they fit."""
@@ -79,14 +84,18 @@ def plan_pack(job: Job, workers: Workers, device: Device | None = None) -> Plann
 def write_pack(job: Job, publication: Publication, workers: Workers) -> Manifest:
     options, out = job.options, publication.out
     device = _open_device(options)
+    folders = publication.make_folders(options.temp_dir)
+    workers.require_folders(folders)
     with job.with_steady_sources():
         planned = plan_pack(job, workers, device)
         # With the version and the order in it, shards that another release planned otherwise are never reused.
         tag = digest([job.fingerprint, __version__, crc32(as_bytes(planned.work.order))])[:16]
         names = [shard_name(tag, number) for number in range(len(planned.work.shards))]
-        folders = publication.begin([*names, omissions_name(tag)], options.temp_dir)
+        publication.note([*names, omissions_name(tag)])
         shards = build_shards(planned.work, [out / name for name in names], folders, device, workers)
-        sources = [file.record() | {"rows": rows} for file, rows in zip(job.files, planned.catalog.file_rows, strict=True)]
+        sources = [
+            file.record() | {"rows": rows} for file, rows in zip(job.files, planned.catalog.file_rows, strict=True)
+        ]
         listed = _write_omissions(planned, out / omissions_name(tag), folders[0]) if len(planned.omitted) else None
     manifest = new_manifest(
         planned.extents.schema,
@@ -110,7 +119,9 @@ def _open_device(options: Options) -> Device:
     return CudaDevice()
 
 
-def _buffer(schema: Schema, units: Iterable[Unit], options: Options, workers: Workers, device: Device) -> RowBuffer | None:
+def _buffer(
+    schema: Schema, units: Iterable[Unit], options: Options, workers: Workers, device: Device
+) -> RowBuffer | None:
     """Room for all the rows; None if the footers show that they will not fit."""
     stored = [(unit.footer.columns.get(c.name), unit, c) for unit in units for c in schema.sequences]
     unbounded = {column.name for found, _, column in stored if not (found and found.leaf.levels)}
@@ -118,7 +129,7 @@ def _buffer(schema: Schema, units: Iterable[Unit], options: Options, workers: Wo
     for _, unit, column in stored:
         if column.name in most_items:
             most_items[column.name] += unit.values([column.name])
-    room = device.room(workers.share.data_bytes)
+    room = device.room(workers.share.data_bytes, len(schema.sequences + schema.strings))
     most_bytes = sum(items * held_dtype(schema, schema.by_name[name]).itemsize for name, items in most_items.items())
     may_shrink = options.where or options.too_long in ("drop", "truncate")
     return RowBuffer(room, device, most_items) if most_bytes <= room or may_shrink else None
@@ -128,7 +139,9 @@ def _no_rows_left(catalog: Catalog, omitted: Array) -> DataError:
     if not len(omitted):
         return catalog.nothing_selected()
     reasons = ", ".join(f"{rows:,} {why}" for why, rows in omissions.count_reasons(omitted, omissions.REASONS).items())
-    return DataError(f"No rows to pack: all were dropped ({reasons}).\nRun without drop to see what is wrong with the first.")
+    return DataError(
+        f"No rows to pack: all were dropped ({reasons}).\nRun without drop to see what is wrong with the first."
+    )
 
 
 def _label_figures(batch_labels: Array | None) -> dict[str, int]:
@@ -152,10 +165,9 @@ def _row_figures(source_rows: int, scan: Scan, omitted: Array) -> dict[str, Any]
 
 
 def _write_omissions(planned: Planned, destination: Location, folder: Path) -> dict[str, object]:
-    paths = [footer.file.location.address for footer in planned.catalog.footers]
     path, crc = folder / destination.name, 0
     with path.open("wb") as file:
-        for lines in omissions.listing(planned.omitted, paths, planned.catalog.file_rows):
+        for lines in planned.listing():
             file.write(lines)
             crc = crc32(lines, crc)
         size = file.tell()

@@ -20,7 +20,7 @@ from seqbatch.job import Job, SourceChangedError
 from seqbatch.lock import LOCK, locked_folder
 from seqbatch.storage import LocalPath, Location
 
-_JOURNAL, _TEMPORARY = ".seqbatch-journal", ".seqbatch-temporary"
+_JOURNAL, _TEMPORARY, _WORK = ".seqbatch-journal", ".seqbatch-temporary", ".seqbatch-work"
 _SCRATCH_NAME = re.compile(r"\.seqbatch-[0-9a-f]{16}")
 
 
@@ -55,7 +55,9 @@ def finished_pack(out: Location, job: Job) -> Manifest | None:
 
 def _change(manifest: Manifest, job: Job) -> str:
     options = json.loads(json.dumps(job.options.recipe()))
-    if changed := [name for name in options if name != "vocab" and options[name] != manifest.document["options"].get(name)]:
+    if changed := [
+        name for name in options if name != "vocab" and options[name] != manifest.document["options"].get(name)
+    ]:
         return ", ".join(f"--{name.replace('_', '-')}" for name in changed) + " changed"
     vocabularies = {column.name: column.vocab for column in manifest.schema.columns if column.vocab}
     return "the sources changed" if vocabularies == job.vocabularies else "a vocabulary changed"
@@ -88,25 +90,25 @@ class Publication:
         text = read_manifest_bytes(self.out) or b""
         return set(re.findall(rf'"name":\s*"({FILE_NAME.pattern})"', text.decode("latin-1")))
 
-    def begin(self, names: Iterable[str], temp_dir: str | None) -> tuple[Path, Path]:
-        """Notes the new pack's names and clears away other packs' unfinished files.
-
-        Returns two new folders: one for files until they are installed, and one for the spill.
-        """
-        names = set(names)
-        self._remove(self._names - names - self._published())
+    def make_folders(self, temp_dir: str | None) -> tuple[Path, Path]:
+        """Two empty folders, which may be one: for files until they are installed, and for the spill."""
         self._remove_folders()
-        local = self.out.path if isinstance(self.out, LocalPath) else None
-        temporary = os.path.abspath(temp_dir or local or tempfile.gettempdir())
-        scratch = f".seqbatch-{os.urandom(8).hex()}"
-        folders = Path(local or temporary, scratch), Path(temporary, scratch)
-        # One inside the output is noted by name alone, so that it is found if the output is moved or copied.
-        self._folders = {scratch if str(folder.parent) == local else str(folder) for folder in folders}
-        self._names = names | self._published()
-        self._save()
+        inside = outside = Path(self.out.path, _WORK) if isinstance(self.out, LocalPath) else None
+        if temp_dir or not outside:
+            outside = Path(temp_dir or tempfile.gettempdir(), f".seqbatch-{os.urandom(8).hex()}").absolute()
+            self._folders = {str(outside)}
+            self._save()
+        folders = inside or outside, outside
         for folder in folders:
             folder.mkdir(parents=True, exist_ok=True)
         return folders
+
+    def note(self, names: Iterable[str]) -> None:
+        """Notes the new pack's names, and clears away the unfinished files of any other."""
+        wanted = {*names, *self._published()}
+        self._remove(self._names - wanted)
+        self._names = wanted
+        self._save()
 
     def commit(self, manifest: Manifest) -> None:
         sizes = file_sizes(self.out)
@@ -127,8 +129,8 @@ class Publication:
             (self.out / name).remove()
 
     def _remove_folders(self) -> None:
-        for folder in self._folders:
-            shutil.rmtree(os.path.join(self.out.path, folder), ignore_errors=True)
+        for folder in [*self._folders, *[(self.out / _WORK).path] * isinstance(self.out, LocalPath)]:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextmanager

@@ -33,7 +33,9 @@ def round_up(lengths: Any, multiple: Any) -> Any:
 def ranks_within(lengths: Array) -> Array:
     """0, 1, ... within each run: lengths 2, 3 give 0, 1, 0, 1, 2."""
     offsets = offsets_of(lengths)
-    return np.arange(offsets[-1]) - np.repeat(offsets[:-1], lengths)
+    ranks: Array = np.arange(offsets[-1])
+    ranks -= np.repeat(offsets[:-1], lengths)
+    return ranks
 
 
 def run_sums(values: Array, offsets: Array) -> Array:

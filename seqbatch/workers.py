@@ -1,17 +1,18 @@
 """Runs a stage's independent tasks on threads, with progress, bounded submission and a prompt stop."""
 
 import threading
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, TypeVar
 
+from seqbatch.ordered import in_order
 from seqbatch.progress import Progress
 from seqbatch.resources import Share
 
-Task, Result = TypeVar("Task"), TypeVar("Result")
+Task = TypeVar("Task")
+Result = TypeVar("Result")
 
 
 class Context:
@@ -47,23 +48,6 @@ class _SharedContext(Context):
         return list(in_order(lambda part: self._pool.submit(function, part), parts, self._window))
 
 
-def in_order(submit: Callable[[Task], Future[Result]], tasks: Iterable[Task], window: int) -> Iterator[Result]:
-    """The tasks' results in order, with at most `window` outstanding. So the first error is always the same one."""
-    pending: deque[Future[Result]] = deque()
-    try:
-        for task in tasks:
-            pending.append(submit(task))
-            if len(pending) >= window:
-                yield pending[0].result()
-                pending.popleft()
-        while pending:
-            yield pending[0].result()
-            pending.popleft()
-    finally:
-        for future in pending:
-            future.cancel()
-
-
 class Workers:
     """This machine's threads. `seqbatch.cluster` overrides `_run` for other machines."""
 
@@ -72,8 +56,13 @@ class Workers:
     def __init__(self, share: Share, progress: Progress) -> None:
         self.share, self._progress = share, progress
 
-    def require_folder(self, folder: Path) -> None:
-        """Fails unless every worker can see `folder`."""
+    @property
+    def slots(self) -> int:
+        """How many tasks run at once, over all the machines."""
+        return self.share.threads
+
+    def require_folders(self, folders: Iterable[Path]) -> None:
+        """Fails unless every worker can see them."""
 
     def each(
         self,

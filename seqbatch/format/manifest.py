@@ -164,7 +164,7 @@ def _schema(document: dict[str, Any]) -> Schema:
         return {key: tuple(source[key]) if isinstance(source[key], list) else source[key] for key in keys}
 
     columns = tuple(Column(**fields(column, _COLUMN)) for column in document["columns"])
-    return Schema(**fields(document, _SCHEMA) | {"columns": columns})
+    return Schema(**fields(document | {"columns": columns}, _SCHEMA))
 
 
 def _check_agreement(manifest: Manifest) -> None:

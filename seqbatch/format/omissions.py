@@ -1,7 +1,8 @@
 """The rows that were dropped or cut, and the JSON Lines file that lists them in a pack."""
 
 import json
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -40,3 +41,12 @@ def listing(omissions: Array, paths: Sequence[str], file_rows: Sequence[int]) ->
         files = first_rows.searchsorted(rows, "right") - 1
         fields = np.stack([quoted[files], rows - first_rows[files], rows, reasons[reason], cut], axis=1)
         yield (line * len(rows) % tuple(fields.flat)).encode()
+
+
+def listed_rows(pieces: Iterable[bytes]) -> Array:
+    """The row numbers in a listing that comes in pieces of any size."""
+    rows, rest = [np.empty(0, np.int64)], b""
+    for piece in pieces:
+        lines, _, rest = (rest + piece).rpartition(b"\n")
+        rows.append(np.array(re.findall(rb', "row": (\d+), "reason"', lines), bytes).astype(np.int64))
+    return np.concatenate(rows)

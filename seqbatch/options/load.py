@@ -87,6 +87,8 @@ def _conflict(options: Options) -> str | None:
     """The first reason why these options cannot work together."""
     if not options.sources:
         return "No sources. Name Parquet files, folders or globs, or set sources in --config."
+    if options.scheduler and (options.workers or options.device != "cpu"):
+        return "--scheduler cannot go with --workers or --device: the cluster's own threads do the work."
     return _column_conflict(options) or _batching_conflict(options)
 
 

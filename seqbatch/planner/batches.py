@@ -53,7 +53,9 @@ def reduce_runs(reduce: np.ufunc, values: Array, order: Array, offsets: Array) -
         if stop - start == 1:
             result[start] = reduce.reduce([int(reduce.reduce(values.take(rows[span]))) for span in spans(len(rows))])
         else:
-            result[start:stop] = reduce.reduceat(values.take(rows), offsets[start:stop] - offsets[start], dtype=np.int64)
+            result[start:stop] = reduce.reduceat(
+                values.take(rows), offsets[start:stop] - offsets[start], dtype=np.int64
+            )
     return result
 
 

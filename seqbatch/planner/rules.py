@@ -16,10 +16,11 @@ class Budget(NamedTuple):
 
     def capacity(self, widths: Array) -> Array:
         """The most rows that a batch of each width may hold."""
-        rows = np.full(len(widths), self.max_rows or MAX_ROWS)
+        rows: Array = np.full(len(widths), self.max_rows or MAX_ROWS)
         if self.max_elements:
             rows = np.minimum(rows, self.max_elements // widths)
-        return rows // self.row_multiple * self.row_multiple
+        rows -= rows % self.row_multiple
+        return rows
 
 
 def equal_element_cuts(histogram: Histogram, batch_size: int) -> Array:
@@ -31,7 +32,7 @@ def equal_element_cuts(histogram: Histogram, batch_size: int) -> Array:
     sums = offsets_of(histogram.lengths * histogram.counts)
     bins = sums.searchsorted(goals) - 1
     stops = histogram.offsets[bins] - (sums[bins] - goals) // histogram.lengths[bins]
-    return np.r_[0, stops[np.diff(stops, prepend=0) > 0]]
+    return np.append(0, stops[np.diff(stops, prepend=0) > 0])
 
 
 def budget_cuts(widths: Histogram, budget: Budget) -> Array:

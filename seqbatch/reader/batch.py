@@ -90,7 +90,9 @@ class Batch(dict[str, Any]):
         if len(wanted) != len(rows) or any(
             row >= 0 and not 0 <= length <= room for row, length, room in zip(rows, wanted, rooms, strict=True)
         ):
-            raise UsageError(f"unpad needs {len(rows)} lengths, each from 0 to the steps that its row has in the array.")
+            raise UsageError(
+                f"unpad needs {len(rows)} lengths, each from 0 to the steps that its row has in the array."
+            )
         lines = array.swapaxes(0, 1) if self.schema.time_major else array
         places = zip(rows, self._places(own_lengths), wanted, strict=True)
         return [(row, lines[line, start : start + length]) for row, (line, start), length in places if row >= 0]

@@ -4,6 +4,7 @@ import operator
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from seqbatch.errors import UsageError, did_you_mean, listed
@@ -23,7 +24,9 @@ Delivered = TypeVar("Delivered")
 class Epoch:
     """Iterating goes on from the last batch that was handed out; `len` is the steps left."""
 
-    def __init__(self, pack: "Pack", epoch: int, *, seed: int, rank: int, world_size: int, tail: str, device: str) -> None:
+    def __init__(
+        self, pack: "Pack", epoch: int, *, seed: int, rank: int, world_size: int, tail: str, device: str
+    ) -> None:
         self.pack, self.tail = pack, tail
         self.epoch, self.seed, self.rank, self.world_size = map(operator.index, (epoch, seed, rank, world_size))
         if not 0 <= rank < world_size:
@@ -36,9 +39,10 @@ class Epoch:
             raise UsageError(f"The device is 'cpu' or 'cuda', not {device!r}. For tensors, use seqbatch.torch.")
         self._deliver: Callable[[Iterator[Batch]], Generator[Batch]] = lambda batches: (batch for batch in batches)
         if device == "cuda":
-            from seqbatch.reader.gpu import CupyDelivery
+            from seqbatch.reader.cupy_link import CupyLink
+            from seqbatch.reader.prefetch import to_gpu
 
-            self._deliver = CupyDelivery()
+            self._deliver = partial(to_gpu, link=CupyLink())
         self._done = 0
         """Positions of the epoch's order that all the ranks together have consumed."""
 

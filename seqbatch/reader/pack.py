@@ -4,6 +4,7 @@ import operator
 import os
 from bisect import bisect_right
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from itertools import accumulate
 from typing import Any, SupportsIndex
@@ -37,7 +38,9 @@ class Pack:
         self.schema = self._manifest.schema
         self._first_batches = [0, *accumulate(shard.batches for shard in self._manifest.shards)]
         # A closure and not a method, so that no cycle keeps the maps open once the pack is let go.
-        place, schema, records, checked = self._folder, self.schema, self._manifest.shards, set[object]()
+        place, records, checked = self._folder, self._manifest.shards, set[object]()
+        # Batches carry their schema, and may be pickled one by one.
+        schema = replace(self.schema, columns=tuple(column._replace(vocab=None) for column in self.schema.columns))
         self._shard = lru_cache(_OPEN_SHARDS)(
             lambda number: MappedShard(place / records[number].name, schema, records[number], checked)
         )

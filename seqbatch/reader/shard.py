@@ -58,7 +58,10 @@ class Shard:
                 shape = (first,) if second < 0 else (first, second)
                 batch[key] = member[start : start + first * abs(second) * items].reshape(shape + frame)
             for column in self.schema.strings:
-                text, ends = batch[column.name].tobytes(), [0, *accumulate(batch.pop(lengths_key(column.name)).tolist())]
+                text, ends = (
+                    batch[column.name].tobytes(),
+                    [0, *accumulate(batch.pop(lengths_key(column.name)).tolist())],
+                )
                 if ends[-1] != len(text):
                     raise ValueError
                 batch[column.name] = [text[start:stop].decode() for start, stop in pairwise(ends)]

@@ -49,7 +49,7 @@ def settle_schema(catalog: Catalog, options: Options, vocabularies: Mapping[str,
 
 
 def _only_list(catalog: Catalog, options: Options) -> tuple[str, ...]:
-    candidates = [name for name in dict.fromkeys([*catalog.list_names, *options.chars])]
+    candidates = list(dict.fromkeys([*catalog.list_names, *options.chars]))
     free = [name for name in candidates if name not in options.named_columns]
     if len(free) == 1:
         return (free[0],)

@@ -38,7 +38,9 @@ class Decoder:
         self._options = Options(**options.recipe())  # The rest may hold credentials, and workers need none of it.
         own = (ROW, START) if options.too_long == "split" else (ROW,)
         self._columns = [column for column in schema.columns if column.name not in own]
-        self._vocabularies = {c.name: Vocabulary(c.vocab, options.unknown.get(c.name)) for c in self._columns if c.vocab}
+        self._vocabularies = {
+            c.name: Vocabulary(c.vocab, options.unknown.get(c.name)) for c in self._columns if c.vocab
+        }
         self.names = list(dict.fromkeys([*(column.name for column in self._columns), *options.named_columns]))
         """The source columns that are read."""
 
@@ -69,7 +71,9 @@ class Decoder:
         chosen = slice(None) if kept is None else kept
         values = {column.name: fields[column.name].values(kept, column.frame_items) for column in self._columns}
         groups = tuple(
-            Ragged.packed({column.name: values.pop(column.name) for column in group}, fields[group[0].name].lengths[chosen])
+            Ragged.packed(
+                {column.name: values.pop(column.name) for column in group}, fields[group[0].name].lengths[chosen]
+            )
             for group in schema.groups
         )
         rows = Rows(groups, values | {ROW: numbers[chosen].reshape(-1, 1)})

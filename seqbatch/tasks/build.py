@@ -62,7 +62,8 @@ def build_shard(folder: Path, device: Device, task: ShardTask, context: Context)
         crcs[0] = crc32(as_bytes(table), crcs[0])
         for part in context.map(write_part, task.parts):
             crcs[1:] = (crc32_combine(crc, *written) for crc, written in zip(crcs[1:], part, strict=True))
-        for offset, contents in [(layout.members[0].data_offset, as_bytes(table)), *layout.framing(crcs)]:
+        write_at(file.fileno(), layout.members[0].data_offset, as_bytes(table))
+        for offset, contents in layout.framing(crcs):
             write_at(file.fileno(), offset, contents)
     task.destination.install(path)
     return ShardRecord(task.destination.name, layout.bytes, len(table), items, crcs)

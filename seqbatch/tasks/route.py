@@ -73,7 +73,7 @@ class Router:
         for span in spans(len(order)):
             positions[order[span]] = np.arange(span.start, span.stop)
         offsets = offsets_of(np.array(scan.unit_rows))
-        task_bytes = min(self._buffer_bytes, sum(scan.unit_bytes) // (2 * self._workers.share.threads))
+        task_bytes = min(self._buffer_bytes, sum(scan.unit_bytes) // (2 * self._workers.slots))
         tasks = [
             ([units[n] for n in range(start, stop) if scan.unit_rows[n]], positions[offsets[start] : offsets[stop]])
             for start, stop in bounded_ranges(np.array(scan.unit_bytes), task_bytes)
@@ -98,7 +98,9 @@ class Router:
                 for start, stop in bounded_ranges(np.array([s.stop - s.start for s in slices]), self._buffer_bytes):
                     tasks.append((fan, slices[start:stop]))
                     owners.append(finer[-1][1])
-        written = self._workers.run("Sorting again", partial(_route_slices, schema), tasks, [1] * len(tasks), unit="task")
+        written = self._workers.run(
+            "Sorting again", partial(_route_slices, schema), tasks, [1] * len(tasks), unit="task"
+        )
         for owner, files in zip(owners, written, strict=True):
             owner += files
         for file in (file for _, files in level for file in files):

@@ -56,7 +56,7 @@ class Hold:
 
 
 def scan_rows(decoder: Decoder, units: list[Unit], hold: Hold, workers: Workers) -> Scan:
-    scan = Scan()
+    scan, rows = Scan(), 0
 
     def collect(result: Scan) -> None:
         nonlocal rows
@@ -64,7 +64,6 @@ def scan_rows(decoder: Decoder, units: list[Unit], hold: Hold, workers: Workers)
         if (rows := rows + result.unit_rows[0]) > MAX_ROWS:
             raise DataError(f"The sources hold over {MAX_ROWS:,} rows, the limit for one pack. Pack them in parts.")
 
-    rows = 0
     workers.each("Reading", partial(_scan_unit, decoder, hold), units, [unit.rows for unit in units], collect)
     scan.labels.raise_fault()
     return scan

@@ -56,6 +56,8 @@ def build_shards(
         return list(filter(None, records))
     builders = _builders(work, workers)
     held = work.hold.buffer
+    room = device.room(builders.share.task_bytes, builders.share.threads * len(work.decoder.names))
+    most_bytes = _PIECES_A_PART * device.piece_bytes if held else room
 
     first_rows = offsets_of(np.array([shard.batches.counts.sum() for shard in work.shards]))
     parts, row_ranges = [], []
@@ -63,13 +65,12 @@ def build_shards(
         shard = work.shards[number]
         sizes = shard.stored_bytes() if held else _held_bytes(shard)
         rows = first_rows[number] + offsets_of(shard.batches.counts)
-        most_bytes = _PIECES_A_PART * device.piece_bytes if held else device.room(builders.share.task_bytes)
         for start, stop in bounded_ranges(sizes, most_bytes):
             parts.append((number, start, stop, int(sizes[start:stop].sum())))
             row_ranges.append((rows[start], rows[stop]))
 
     shard_bytes = sorted(work.shards[number].layout().bytes for number in missing)
-    on_disk = sum(shard_bytes if isinstance(destinations[0], LocalPath) else shard_bytes[-workers.share.threads :])
+    on_disk = sum(shard_bytes if isinstance(destinations[0], LocalPath) else shard_bytes[-workers.slots :])
     loaders: list[Loader]
     if held:
         _require_space({folders[0]: on_disk})
@@ -119,6 +120,8 @@ def _builders(work: Work, workers: Workers) -> Workers:
     if work.hold.buffer and work.hold.buffer.held_bytes + needed > memory + _SPARE_BYTES:
         work.hold.buffer = None
     free = memory + _SPARE_BYTES - (work.hold.buffer.held_bytes if work.hold.buffer else 0)
+    if not workers.share_memory:  # A cluster runs as many tasks as it has threads.
+        return workers
     threads = min(workers.share.threads, free // needed)
     builders = copy(workers)
     builders.share = Share(threads, min(memory, free - threads * (needed - batch_bytes)))

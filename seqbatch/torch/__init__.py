@@ -1,0 +1,11 @@
+"""The PyTorch adapter: batches as tensors, by rank, prefetched, and resumable."""
+
+from seqbatch.extras import import_extra
+
+import_extra("torch", "seqbatch.torch needs PyTorch", "torch")
+
+from seqbatch.torch.causal import causal_lm  # noqa: E402
+from seqbatch.torch.loader import Dataset, Loader, Sampler  # noqa: E402
+from seqbatch.torch.tensors import TensorBatch  # noqa: E402
+
+__all__ = ["Dataset", "Loader", "Sampler", "TensorBatch", "causal_lm"]
