@@ -7,9 +7,10 @@ import os
 import pickle
 import socket
 import sys
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import CancelledError, Executor, wait
+from concurrent.futures import CancelledError, Executor, Future, wait
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -112,6 +113,24 @@ def _explaining_cluster_errors() -> Iterator[None]:
         ) from error
 
 
+def _connect(distributed: Any, address: str) -> Any:
+    """Dask's own timeout leaves out the handshake, so a port that accepts and stays silent would hang the run."""
+    connected: Future[Any] = Future()
+
+    def connect() -> None:
+        try:
+            connected.set_result(distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False))
+        except Exception as error:
+            connected.set_exception(error)
+
+    threading.Thread(target=connect, daemon=True).start()
+    try:
+        return connected.result(1.5 * _CONNECT_SECONDS)
+    except (OSError, ValueError, RuntimeError) as error:
+        cause = str(error) or "it does not answer"
+        raise SeqbatchError(f"Cannot reach a Dask scheduler at {address}: {cause}. Check the address.") from None
+
+
 @contextmanager
 def open_cluster(options: Options, executor: Executor | None, progress: Progress) -> Iterator[Cluster]:
     memory_bytes = options.memory or DEFAULT_MEMORY_BYTES
@@ -121,12 +140,7 @@ def open_cluster(options: Options, executor: Executor | None, progress: Progress
         yield Cluster(Share(options.workers or usable_cores(), memory_bytes), progress, executor)
         return
     distributed = import_extra("distributed", "--scheduler needs Dask", "dask")
-    try:
-        client = distributed.Client(options.scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError, RuntimeError) as error:
-        raise SeqbatchError(
-            f"Cannot reach a Dask scheduler at {options.scheduler}: {error}. Check the address."
-        ) from None
+    client = _connect(distributed, str(options.scheduler))
     with closing(client):
         with _explaining_cluster_errors():
             if not client.nthreads() and not options.quiet:

@@ -28,8 +28,9 @@ class Job(NamedTuple):
     @property
     def fingerprint(self) -> str:
         """Equal for two jobs that make the same pack. A vocabulary counts by its contents, and not by its path."""
-        recipe = self.options.recipe() | {"vocab": self.vocabularies}
-        return digest([FORMAT_VERSION, [file.record() for file in self.files], recipe])
+        defaults = Options().recipe()  # Left out, so that a release that adds an option outdates no pack.
+        recipe = {name: value for name, value in self.options.recipe().items() if value != defaults[name]}
+        return digest([FORMAT_VERSION, [file.record() for file in self.files], recipe | {"vocab": self.vocabularies}])
 
     @contextmanager
     def with_steady_sources(self) -> Iterator[None]:

@@ -54,7 +54,7 @@ class Planned(NamedTuple):
 def plan_pack(job: Job, workers: Workers, device: Device | None = None) -> Planned:
     """Scans and plans. With a `device`, the rows are held there if they fit."""
     options = job.options
-    catalog = Catalog.read(job.files, options.named_columns, options.where, workers, and_lists=not options.input)
+    catalog = Catalog.read(job.files, options, workers)
     schema = settle_schema(catalog, options, job.vocabularies)
     decoder = Decoder(schema, options, catalog.where)
     units = catalog.units(decoder.names)

@@ -30,7 +30,7 @@ def file_sizes(folder: Location) -> dict[str, int]:
 
 def has_run_files(out: Location) -> bool:
     """Whether a run is writing here, or was killed while it did."""
-    return any((out / name).stat() for name in (LOCK, _JOURNAL))
+    return any((out / name).stat() for name in (LOCK, _JOURNAL, _WORK))
 
 
 def finished_pack(out: Location, job: Job) -> Manifest | None:
@@ -122,14 +122,18 @@ class Publication:
         unpublished = self._names and (self._names - self._published()) & file_sizes(self.out).keys()
         if not (unpublished and keep_unpublished):
             self._remove(unpublished)
-            (self.out / _JOURNAL).remove()
+            if not any(map(os.path.exists, self._scratch_folders())):  # Or the next run tries again.
+                (self.out / _JOURNAL).remove()
 
     def _remove(self, names: Iterable[str]) -> None:
         for name in names:
             (self.out / name).remove()
 
+    def _scratch_folders(self) -> list[str]:
+        return [*self._folders, *([(self.out / _WORK).path] if isinstance(self.out, LocalPath) else [])]
+
     def _remove_folders(self) -> None:
-        for folder in [*self._folders, *[(self.out / _WORK).path] * isinstance(self.out, LocalPath)]:
+        for folder in self._scratch_folders():
             shutil.rmtree(folder, ignore_errors=True)
 
 

@@ -51,7 +51,7 @@ def make(tmp_path, write):
     def make(sources, **options):
         folder = tmp_path / f"pack-{next(numbers)}"
         try:
-            seqbatch.pack(write(sources) if isinstance(sources, dict) else sources, folder, quiet=True, **options)
+            seqbatch.pack(write(sources) if isinstance(sources, dict) else sources, folder, **options)
         except seqbatch.SeqbatchError:
             assert not folder.exists(), "a failed run left something behind"
             raise
@@ -75,3 +75,8 @@ def cli(tmp_path):
         return result
 
     return cli
+
+
+@pytest.fixture
+def fuzz_rounds():
+    return int(os.environ.get("SEQBATCH_FUZZ_ROUNDS", 400))

@@ -99,7 +99,9 @@ def test_few_shapes_hold_with_very_many_widths():
     lengths = np.random.default_rng(0).integers(1000, 400_000, 50_000)
     planned = plan(lengths, max_elements=4_000_000, max_shapes=16)
     assert len(set(zip(planned.batches.heights, planned.batches.widths[0], strict=True))) == 16
-    assert all(lengths[rows].max() <= width for rows, width in zip(batches_of(planned), planned.batches.widths[0], strict=True))
+    assert all(
+        lengths[rows].max() <= width for rows, width in zip(batches_of(planned), planned.batches.widths[0], strict=True)
+    )
     assert 1 - lengths.sum() / padded(planned) < 0.065
 
 

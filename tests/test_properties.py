@@ -23,7 +23,9 @@ def test_a_pack_holds_its_source(seed, make, write):
     sequences = [name for name in "xy" if f"{name}.lengths" in pack[0]]
     shapes, largest = set(), 0
     for batch in pack:
-        assert batch["target_index"].tolist() == oracle.target_index(batch, "y", options["num_classes"], options["layout"])
+        assert batch["target_index"].tolist() == oracle.target_index(
+            batch, "y", options["num_classes"], options["layout"]
+        )
         shapes.add(tuple(batch[name].shape for name in sequences))
         for name in sequences:
             height, width = batch[name].shape[1::-1] if time_major else batch[name].shape[:2]

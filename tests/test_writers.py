@@ -32,7 +32,9 @@ def expected(writers):
 
 
 def test_every_writer_gives_the_same_rows(writers, expected, make):
-    sources = [path for path in writers.iterdir() if path.suffix in ("", ".parquet") and not path.name.startswith(SPECIAL)]
+    sources = [
+        path for path in writers.iterdir() if path.suffix in ("", ".parquet") and not path.name.startswith(SPECIAL)
+    ]
     assert len(sources) > 25
     for source in sources:
         assert records(make(source, **OPTIONS)) == expected, source.name
@@ -93,15 +95,31 @@ def shape(value):
 
 
 def strings_in(value):
-    return [each for item in value for each in strings_in(item)] if isinstance(value, list) else [value] * isinstance(value, str)
+    return (
+        [each for item in value for each in strings_in(item)]
+        if isinstance(value, list)
+        else [value] * isinstance(value, str)
+    )
 
 
 LISTS = {
     "list_columns": ["int64_list", "utf8_list"],
     "datapage_v2.snappy": ["e"],
     "nested_lists.snappy": ["a"],
-    "nonnullable.impala": ["Int_Array", "int_array_array", "nested_Struct.B", "nested_Struct.c.D.e", "nested_Struct.c.D.f"],
-    "nullable.impala": ["int_array", "int_array_Array", "nested_struct.b", "nested_struct.C.d.E", "nested_struct.C.d.F"],
+    "nonnullable.impala": [
+        "Int_Array",
+        "int_array_array",
+        "nested_Struct.B",
+        "nested_Struct.c.D.e",
+        "nested_Struct.c.D.f",
+    ],
+    "nullable.impala": [
+        "int_array",
+        "int_array_Array",
+        "nested_struct.b",
+        "nested_struct.C.d.E",
+        "nested_struct.C.d.F",
+    ],
     "null_list": ["emptylist"],
     "old_list_structure": ["a"],
     "repeated_no_annotation": ["phoneNumbers.phone.number", "phoneNumbers.phone.kind"],
@@ -123,7 +141,9 @@ def test_apache_lists_are_read_right(file, column, data, make, tmp_path):
         options["vocab"] = {column: tmp_path / "vocab.json"}
 
     def as_ids(value):
-        return [as_ids(each) for each in value] if isinstance(value, list) else symbols.index(value) if symbols else value
+        return (
+            [as_ids(each) for each in value] if isinstance(value, list) else symbols.index(value) if symbols else value
+        )
 
     usable = {number: as_ids(row) for number, row in enumerate(rows) if is_whole(row) and shape(row)}
     source = data / "parquet-testing" / f"{file}.parquet"

@@ -36,7 +36,7 @@ def resplit(column: str, value: str, known: Collection[str]) -> tuple[str, str]:
 
 def read_small_file(path: Path, most_bytes: int) -> bytes:
     with path.open("rb") as file:
-        contents = file.read(min(most_bytes + 1, path.stat().st_size or most_bytes + 1))
+        contents = file.read(most_bytes + 1)
     if len(contents) > most_bytes:
         raise ValueError(f"it is over the limit of {most_bytes:,} bytes")
     return contents

@@ -15,7 +15,10 @@ def read_vocabulary(path: str) -> tuple[str, ...]:
     shown = printable(path)
     try:
         with explaining_os_errors(f"read the vocabulary {shown}"):
-            symbols = json.loads(read_small_file(Path(path), MAX_VOCABULARY_BYTES))
+            text = read_small_file(Path(path), MAX_VOCABULARY_BYTES)
+        if not text:
+            raise ValueError("it is empty (the shell empties a file that > names before the command can read it)")
+        symbols = json.loads(text)
         if not isinstance(symbols, list) or not symbols:
             raise ValueError("it is not a list of symbols")
         for position, symbol in enumerate(symbols):

@@ -8,6 +8,7 @@ import numpy as np
 
 from seqbatch.errors import DataError, UsageError, did_you_mean, listed
 from seqbatch.format.schema import NUMBER_TYPES
+from seqbatch.options import Options
 from seqbatch.options.kinds import splits
 from seqbatch.options.load import resplit
 from seqbatch.ragged import bounded_ranges
@@ -46,12 +47,11 @@ class Catalog:
                 raise UsageError(f"--where needs one value a row, but column {column!r} is a {leaf.type_text}.")
 
     @classmethod
-    def read(
-        cls, files: list[SourceFile], names: Collection[str], where: Where, workers: Workers, *, and_lists: bool = False
-    ) -> "Catalog":
-        """`names` are the columns that may be read besides the filter's; with `and_lists`, so may any list."""
+    def read(cls, files: list[SourceFile], options: Options, workers: Workers) -> "Catalog":
+        """Reads the footers, for the columns that the options name or may come to choose."""
+        where = options.where
         filtered = [way[0] for name in where for value in where[name] for way in splits(f"{name}={value}")]
-        task = partial(_read_footers, {*names, *filtered}, and_lists)
+        task = partial(_read_footers, {*options.named_columns, *options.chars, *filtered}, not options.input)
         tasks = [files[start : start + _FOOTERS_A_TASK] for start in range(0, len(files), _FOOTERS_A_TASK)]
         footers = workers.run("Opening", task, tasks, [len(each) for each in tasks], unit="file")
         return cls([footer for each in footers for footer in each], where)

@@ -24,7 +24,7 @@ from seqbatch.workers import Context, Workers
 def count_symbols(options: Options, workers: Workers) -> Counter[str]:
     """How often each symbol occurs in the one input, in the rows that the filter selects. Nulls are no symbol."""
     (name,) = options.input
-    catalog = Catalog.read(find_files(options.sources), [name], options.where, workers)
+    catalog = Catalog.read(find_files(options.sources), options, workers)
     leaf = catalog.leaf(name)
     if leaf.dtype != "str" or (options.chars and leaf.levels):
         wanted = "--chars needs a plain string" if options.chars else "A vocabulary is for strings"

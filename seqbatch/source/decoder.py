@@ -19,6 +19,7 @@ from seqbatch.source.parquet import Unit, reading
 from seqbatch.source.screen import DROP_HINT, Screen
 from seqbatch.source.selection import Chunk, selected_chunks
 from seqbatch.source.symbols import Vocabulary
+from seqbatch.text import counted
 
 
 class Decoded(NamedTuple):
@@ -141,6 +142,6 @@ def _reject_unequal(name: str, field: Field, other_name: str, other: Field, way_
 
     def explain(index: int) -> str:
         length, expected = field.lengths[rows[index]], other.lengths[rows[index]]
-        return f"{length:,} elements, but {other_name!r} has {expected:,}.\n{way_out}, or {DROP_HINT}."
+        return f"{counted(length, 'element')}, but {other_name!r} has {expected:,}.\n{way_out}, or {DROP_HINT}."
 
     screen.reject(name, "unequal-lengths", rows, explain)

@@ -14,6 +14,7 @@ from seqbatch.source.nested import Nested
 from seqbatch.source.screen import DROP_HINT, Screen
 from seqbatch.source.selection import Chunk
 from seqbatch.source.symbols import UNLISTED, Vocabulary, characters
+from seqbatch.text import counted
 
 
 class Field(NamedTuple):
@@ -80,7 +81,7 @@ def _reject_ragged(nested: Nested, column: Column, screen: Screen) -> None:
         what, way_out = ("a frame", "Mend the data") if column.sequence else ("a kept list", "Make it an --input")
         problem = f"where others have {expected:,}.\n{way_out}, or {DROP_HINT}."
         rows = nested.rows_of(depth, odd)
-        screen.reject(column.name, "ragged", rows, lambda i: f"{what} has {sizes[odd[i]]:,} values, {problem}")
+        screen.reject(column.name, "ragged", rows, lambda i: f"{what} has {counted(sizes[odd[i]], 'value')}, {problem}")
 
     for depth, expected in zip(range(column.sequence, len(nested.levels)), column.frame, strict=False):
         check(depth, expected)

@@ -34,7 +34,7 @@ def enter_source(pack: StreamedPack, workers: Workers) -> Ledger:
     try:
         options = load_options({**document["options"], "sources": paths, "config": None})
         files = list(map(_source_file, paths))
-        catalog = Catalog.read(files, options.named_columns, options.where, workers, and_lists=not options.input)
+        catalog = Catalog.read(files, options, workers)
         found = settle_schema(catalog, options, vocabularies)
     except UsageError as error:
         raise PackError(f"The sources no longer fit the options of {pack.folder}: {error}") from None

@@ -1,0 +1,121 @@
+"""The CuPy path: against `cupy_double`, or with SEQBATCH_REAL_GPU=1 against a GPU."""
+
+import contextlib
+import os
+import sys
+from types import SimpleNamespace
+
+import cupy_double
+import numpy as np
+import oracle
+import pytest
+import torch
+
+import seqbatch
+from seqbatch import SeqbatchError
+from seqbatch.format.schema import NUMBER_TYPES
+from seqbatch.torch import Loader, loader
+
+REAL = bool(os.environ.get("SEQBATCH_REAL_GPU"))
+with_double = pytest.mark.skipif(REAL, reason="this looks inside the test double")
+
+
+@pytest.fixture(autouse=True)
+def cupy(monkeypatch):
+    if not REAL:
+        monkeypatch.setitem(sys.modules, "cupy", cupy_double)
+        monkeypatch.setitem(sys.modules, "cupyx", cupy_double.cupyx)
+    return __import__("cupy")
+
+
+def assert_same_bytes(make, source, **options):
+    assert oracle.shard_bytes(make(source, device="cuda", **options).folder) == oracle.shard_bytes(
+        make(source, **options).folder
+    )
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_the_bytes_equal_the_cpus(seed, make, write):
+    columns, options = oracle.random_case(seed)
+    assert_same_bytes(make, write(columns, row_group_size=40), memory="2kB" if seed % 3 else "1GB", **options)
+
+
+@pytest.mark.parametrize("layout", ["batch-major", "time-major"])
+@pytest.mark.parametrize("dtype", NUMBER_TYPES)
+def test_every_dtype(dtype, layout, make):
+    assert_same_bytes(make, {"x": [[1, 0, 1], [1], [0, 1]]}, dtype={"x": dtype}, pad_value="x=1", layout=layout)
+
+
+@pytest.mark.parametrize("layout", ["batch-major", "time-major"])
+@pytest.mark.parametrize(
+    ("rows", "longest", "frame", "classes"), [(640, 29, 12, 10), (300, 226, 23, 27), (20, 50_068, 1, 50_257)]
+)
+def test_the_shapes_of_real_data(rows, longest, frame, classes, layout, make):
+    rng = np.random.default_rng(rows)
+    lengths = rng.integers(1, longest, rows)
+    x = oracle.lists(lengths * frame, rng.random(lengths.sum() * frame, "float32"))
+    columns = {"x": x, "y": oracle.lists(lengths, rng.integers(0, classes, lengths.sum()))}
+    assert_same_bytes(make, columns, target="y", num_classes=classes, frame_size={"x": frame}, layout=layout)
+
+
+@with_double
+def test_rows_that_do_not_fit_on_the_card_go_through_it_in_parts(make, monkeypatch):
+    monkeypatch.setattr(cupy_double, "free_bytes", 200_000)
+    assert_same_bytes(make, oracle.tagged(3000), target="y")
+
+
+@pytest.fixture
+def pack(make):
+    return make(oracle.tagged(200), target="y", num_classes=7, keep="id", dtype="x=uint16")
+
+
+def test_an_epoch_as_cupy_arrays(pack, cupy):
+    cupy_double.transfers.clear()
+    steps = pack.epoch(1, device="cuda")
+    for taken, (batch, expected) in enumerate(zip(steps, pack.epoch(1), strict=True), start=1):
+        assert steps.state_dict()["done"] == taken and batch["id"] == expected["id"]
+        for key in batch.keys() - {"id"}:
+            assert isinstance(batch[key], cupy.ndarray) and batch[key].dtype == expected[key].dtype
+            assert np.array_equal(batch[key].get(), expected[key])
+        assert np.array_equal(batch.mask().get(), expected.mask())
+    assert REAL or len(cupy_double.transfers) == len(pack)
+
+
+def test_the_torch_loader_on_a_gpu(pack, monkeypatch):
+    if not REAL:  # The link's own code runs, on CPU tensors and streams that do nothing.
+        event = SimpleNamespace(synchronize=lambda: None)
+        stream = SimpleNamespace(device="cpu", record_event=lambda: event, wait_event=lambda _: None)
+        nothing, empty = contextlib.nullcontext, torch.empty
+        cuda = {"is_available": lambda: True, "Stream": lambda _: stream, "current_stream": lambda _: stream}
+        for name, value in (cuda | {"device": nothing, "stream": nothing}).items():
+            monkeypatch.setattr(loader.torch.cuda, name, value)
+        monkeypatch.setattr(torch, "empty", lambda *shape, pin_memory=False, **rest: empty(*shape, **rest))
+    elif not torch.cuda.is_available():
+        pytest.skip("this build of torch has no CUDA")
+    for batch, expected in zip(Loader(pack, device="cuda"), Loader(pack), strict=True):
+        for key in batch.keys() - {"id"}:
+            assert batch[key].is_cuda == REAL and batch[key].dtype == expected[key].dtype
+            assert torch.equal(batch[key].cpu(), expected[key])
+
+
+@with_double
+@pytest.mark.parametrize("lacking", ["cupy", "gpu"])
+def test_without_cupy_or_a_gpu_the_device_fails_at_once(lacking, pack, make, monkeypatch):
+    if lacking == "cupy":
+        monkeypatch.setitem(sys.modules, "cupy", None)
+    else:
+        monkeypatch.setattr(cupy_double.cuda.runtime, "getDeviceCount", lambda: 0)
+    for ask in (lambda: make({"x": [None]}, device="cuda"), lambda: seqbatch.open(pack.folder).epoch(0, device="cuda")):
+        with pytest.raises(SeqbatchError, match=r"(?s)CuPy.*pip install '.\[cuda12\]'"):
+            ask()
+
+
+@with_double
+def test_the_double_is_strict(cupy):
+    values = cupy.arange(3)
+    for misuse in (lambda: values + np.arange(3), lambda: values[np.arange(1)], lambda: np.asarray(values)):
+        with pytest.raises(TypeError):
+            misuse()
+    with pytest.raises(AssertionError, match="out of range"):
+        values[cupy.arange(4)]
+    assert not hasattr(cupy, "repeat")
