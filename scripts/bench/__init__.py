@@ -1,0 +1,1 @@
+"""The benchmark's suites and data. `scripts/benchmark.py` runs them."""
