@@ -3,11 +3,15 @@
 It runs on Linux, and keeps about 10 GB of generated data in SEQBATCH_BENCH_DIR.
 """
 
+import compileall
 import shutil
 import sys
+from pathlib import Path
 
 from bench import gpu, packing, planning, reading
 from bench.harness import RAM_DISK
+
+import seqbatch
 
 SUITES = {
     "baseline": packing.against_baseline,
@@ -30,6 +34,7 @@ if __name__ == "__main__":
     names = sys.argv[1:] or [name for name in SUITES if name != "gpu"]
     if not SUITES.keys() >= set(names):
         sys.exit(f"The suites are: {', '.join(SUITES)}")
+    compileall.compile_dir(Path(seqbatch.__file__).parent, quiet=1)  # As an installed copy is.
     try:
         for name in names:
             SUITES[name]()

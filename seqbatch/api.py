@@ -73,9 +73,10 @@ def make_plan(options: Options, executor: "Executor | None" = None) -> "Planned"
 @contextmanager
 def open_workers(options: Options, executor: "Executor | None" = None) -> Iterator["Workers"]:
     from seqbatch.progress import Progress
-    from seqbatch.resources import Share, usable_cores, usable_memory
+    from seqbatch.resources import Share, keep_heap_warm, usable_cores, usable_memory
     from seqbatch.workers import Workers
 
+    keep_heap_warm()
     progress = Progress(quiet=options.quiet)
     if executor or options.scheduler:
         from seqbatch.cluster import open_cluster

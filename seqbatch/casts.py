@@ -1,5 +1,6 @@
 """Casts that lose nothing silently: integers must fit exactly, and floats may round but not overflow."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -43,7 +44,12 @@ def nonfinite(values: Array, dtype: str) -> Array:
 
 def stored_number(value: int | float | str, dtype: str) -> Any:
     """One number as a shard stores `dtype`; None if it does not fit."""
-    number = np.array([float(value) if isinstance(value, str) else value])
+    return _stored_number(str(value), dtype)  # As text, because -0.0 equals 0.0.
+
+
+@lru_cache
+def _stored_number(text: str, dtype: str) -> Any:
+    number = np.array([int(text) if text.lstrip("-").isdigit() else float(text)])
     if number.dtype == object:
         return None
     stored, lost = cast(number, dtype)

@@ -1,5 +1,7 @@
 """The command line. It parses and prints; each command imports what it needs."""
 
+import atexit
+import gc
 import json
 import os
 import signal
@@ -183,6 +185,8 @@ def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _stop)
+    gc.set_threshold(100_000)  # Importing makes many objects and no garbage.
+    atexit.register(gc.freeze)  # Nor is it worth a search at exit.
     try:
         commands(prog_name="seqbatch")
     except SeqbatchError as error:

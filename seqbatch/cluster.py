@@ -58,9 +58,9 @@ class Cluster(Workers):
             future.add_done_callback(running.discard)
             return future
 
-        packed, running = pickle.dumps(function), set[Any]()
+        packed, running, window = pickle.dumps(function), set[Any](), max(4 * self.slots, _LEAST_WINDOW)
         try:
-            with closing(in_order(submit, tasks, max(4 * self.slots, _LEAST_WINDOW))) as outcomes:
+            with closing(in_order(submit, tasks, lambda: window)) as outcomes:
                 for size in sizes:
                     with _explaining_cluster_errors():
                         outcome = next(outcomes)

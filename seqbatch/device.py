@@ -8,7 +8,7 @@ from seqbatch.ragged import Array, copy_runs
 
 
 class Device:
-    piece_bytes = 1 << 22
+    piece_bytes = 1 << 23
     """How much output to build at once: enough to pay for the calls, little enough to stay in the cache."""
 
     @property

@@ -57,7 +57,7 @@ def plan_pack(job: Job, workers: Workers, device: Device | None = None) -> Plann
     catalog = Catalog.read(job.files, options, workers)
     schema = settle_schema(catalog, options, job.vocabularies)
     decoder = Decoder(schema, options, catalog.where)
-    units = catalog.units(decoder.names)
+    units = catalog.units(decoder.names, workers.slots)
 
     hold = Hold(_buffer(schema, units, options, workers, device) if device and workers.share_memory else None)
     scan = scan_rows(decoder, units, hold, workers)

@@ -16,7 +16,7 @@ Array = NDArray[Any]
 CACHED_ROWS = 1 << 16
 """Per-row arrays are worked on this many rows at a time, so that temporaries stay small and in the cache."""
 
-_LONG_RUN_BYTES = 1 << 15
+_SHORT_RUN_BYTES, _LONG_RUN_BYTES = 1 << 8, 1 << 15
 
 
 def offsets_of(lengths: Array) -> Array:
@@ -80,6 +80,8 @@ def copy_runs(out: Array, out_starts: Array, values: Array, starts: Array, lengt
             for o, s, n in zip(to.tolist(), source.tolist(), length.tolist(), strict=True):
                 out[o : o + n] = values[s : s + n]
         elif shortest:
+            if longest * out.itemsize <= _SHORT_RUN_BYTES:  # `take` overlaps its cache misses; memcpy calls do not.
+                values.take(source), values.take(source + (length - 1))
             _windows(out, shortest)[to] = _windows(values, shortest)[source]
             if tail := longest - shortest:
                 skip = length - tail
@@ -110,5 +112,4 @@ def _similar_lengths(lengths: Array) -> list[Array | slice]:
 
 def _windows(values: Array, length: int) -> Array:
     """A view whose entry i is `values[i : i + length]`, as one opaque item."""
-    item = np.dtype((np.void, length * values.itemsize))
-    return np.ndarray(len(values) - length + 1, item, values, strides=values.itemsize)
+    return np.ndarray(len(values) - length + 1, f"V{length * values.itemsize}", values, strides=values.itemsize)

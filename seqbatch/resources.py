@@ -11,6 +11,7 @@ OVERHEAD_BYTES = 200 * 10**6
 """What a run may take beyond `--memory`, the planner's bytes a row aside: the libraries and two threads' work."""
 
 _THREAD_BYTES = 32 * 10**6
+_REUSED_BYTES = 1 << 24
 _LEAST_TASK_BYTES = 1 << 20
 _PROC, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
@@ -31,6 +32,14 @@ class Share(NamedTuple):
     @property
     def task_bytes(self) -> int:
         return max(self.data_bytes // self.threads, _LEAST_TASK_BYTES)
+
+
+def keep_heap_warm() -> None:
+    """Makes glibc reuse freed temporaries, which it would return to the system and fault in again each time.
+
+    Freeing one untouched block raises its threshold for that to the block's size.
+    """
+    bytes(_REUSED_BYTES)
 
 
 def usable_cores() -> int:

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -34,9 +35,14 @@ class Context:
         self.advance(total)
 
 
+class InParts(partial[Result]):
+    """A task function, with its first arguments, that does its work through `Context.map`."""
+
+
 class _SharedContext(Context):
-    def __init__(self, progress: Progress, pool: ThreadPoolExecutor, window: int) -> None:
-        self._progress, self._pool, self._window = progress, pool, window
+    def __init__(self, progress: Progress, pool: ThreadPoolExecutor, threads: int) -> None:
+        self._progress, self._pool, self._threads = progress, pool, threads
+        self._mapping: set[int] = set()
         self.stopped = threading.Event()
 
     def advance(self, amount: int) -> None:
@@ -45,7 +51,13 @@ class _SharedContext(Context):
         self._progress.advance(amount)
 
     def map(self, function: Callable[[Task], Result], parts: Sequence[Task]) -> list[Result]:
-        return list(in_order(lambda part: self._pool.submit(function, part), parts, self._window))
+        """Tasks share the threads evenly. Parts of one task write one file, and the kernel makes those take turns."""
+        self._mapping.add(threading.get_ident())
+        try:
+            share = lambda: -(-self._threads // len(self._mapping))  # noqa: E731
+            return list(in_order(partial(self._pool.submit, function), parts, share))
+        finally:
+            self._mapping.discard(threading.get_ident())
 
 
 class Workers:
@@ -96,12 +108,13 @@ class Workers:
 
     def _run(self, function: Any, tasks: Sequence[Any], sizes: Sequence[int], collect: Callable[[Any], object]) -> None:
         threads = self.share.threads
-        # Parts have a pool of their own: tasks that wait for their parts would starve them in a shared one.
         with ExitStack() as stack:
-            part_pool, task_pool = ThreadPoolExecutor(threads), ThreadPoolExecutor(threads)
-            context = _SharedContext(self._progress, part_pool, threads)
-            stack.callback(part_pool.shutdown, cancel_futures=True)
-            stack.callback(task_pool.shutdown, cancel_futures=True)
+            pool = starters = ThreadPoolExecutor(threads)
+            stack.callback(pool.shutdown, cancel_futures=True)
+            if isinstance(function, InParts):  # These mostly wait, for their parts or the disk, so more run at once.
+                starters = ThreadPoolExecutor(2 * threads)
+                stack.callback(starters.shutdown, cancel_futures=True)
+            context = _SharedContext(self._progress, pool, threads)
             stack.callback(context.stopped.set)
-            for result in in_order(lambda task: task_pool.submit(function, task, context), tasks, 4 * threads):
+            for result in in_order(lambda task: starters.submit(function, task, context), tasks, lambda: 4 * threads):
                 collect(result)

@@ -28,7 +28,11 @@ def _kernel_alone(name: str, device: Device) -> partial[None]:
     rows, extents, order = planned.work.hold.buffer.joined(), planned.extents, planned.work.order
     ranges, firsts = bounded_ranges(extents.stored_bytes(), device.piece_bytes), offsets_of(extents.batches.counts)
     pieces = [
-        (order[firsts[start] : firsts[stop]], piece, {a.key: offsets_of(piece.stored_items(a)) for a in piece.schema.arrays})
+        (
+            order[firsts[start] : firsts[stop]],
+            piece,
+            {a.key: offsets_of(piece.stored_items(a)) for a in piece.schema.arrays},
+        )
         for (start, stop), piece in zip(ranges, extents.cuts(ranges), strict=True)
     ]
     return partial(lambda: exhaust(array for piece in pieces for array in build_arrays(rows, *piece, device)))
@@ -45,7 +49,9 @@ def gpu() -> None:
         kernels = race(*(call(_kernel_alone(name, device)) for device in (CPU, CudaDevice())))
         commands = race(*(pack(workload(name), [*usual_flags(name), "--device", each]) for each in ("cpu", "cuda")))
         headings = ("kernel, CPU s", "kernel, GPU s", "command, CPU s", "command, GPU s")
-        return {"workload": name} | {text: each.seconds for text, each in zip(headings, kernels + commands, strict=True)}
+        return {"workload": name} | {
+            text: each.seconds for text, each in zip(headings, kernels + commands, strict=True)
+        }
 
     table("Packing", map(packing, ("tokens", "short", "speech")))
 
@@ -59,7 +65,11 @@ def gpu() -> None:
     finish = cupy.cuda.Device().synchronize
     results = race(*(call(lambda make=make: (exhaust(make()), finish())) for make in loaders.values()))
     rows = (
-        {"loader": name, "GB/s": folder_bytes(OUT) / 1e9 / each.seconds, "of the plain copy": results[0].seconds / each.seconds}
+        {
+            "loader": name,
+            "GB/s": folder_bytes(OUT) / 1e9 / each.seconds,
+            "of the plain copy": results[0].seconds / each.seconds,
+        }
         for name, each in zip(loaders, results, strict=True)
     )
     table("Delivery, on `speech`", rows)

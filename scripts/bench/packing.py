@@ -45,7 +45,11 @@ def against_baseline() -> None:
             theirs, ours, floor = race(process(*baseline(name)), contestant, _floor(workload(name), contestant)[0])
             ratios.append(theirs.seconds / ours.seconds)
             row = {"workload": name, "baseline s": theirs.seconds, "seqbatch s": ours.seconds, "floor s": floor.seconds}
-            row |= {"times as fast": ratios[-1], "peak MB": ours.peak_mb, "of baseline's": ours.peak_mb / theirs.peak_mb}
+            row |= {
+                "times as fast": ratios[-1],
+                "peak MB": ours.peak_mb,
+                "of baseline's": ours.peak_mb / theirs.peak_mb,
+            }
             yield row
         yield dict.fromkeys(row, "") | {"workload": "geometric mean", "times as fast": geometric_mean(ratios)}
 
@@ -135,7 +139,12 @@ def workers() -> None:
     def rows() -> Rows:
         for name in MAIN:
             one, two = race(*(pack(workload(name), [*usual_flags(name), "--workers", count]) for count in (1, 2)))
-            yield {"workload": name, "1 worker s": one.seconds, "2 s": two.seconds, "times as fast": one.seconds / two.seconds}
+            yield {
+                "workload": name,
+                "1 worker s": one.seconds,
+                "2 s": two.seconds,
+                "times as fast": one.seconds / two.seconds,
+            }
 
     table("Workers", rows())
 
@@ -150,7 +159,10 @@ def start_up() -> None:
     }
     results = race(*cases.values(), runs=21)
     rows = zip(cases, results, strict=True)
-    table("Start-up", ({"command": c, "ms": 1000 * r.seconds, "times the import": r.seconds / results[0].seconds} for c, r in rows))
+    table(
+        "Start-up",
+        ({"command": c, "ms": 1000 * r.seconds, "times the import": r.seconds / results[0].seconds} for c, r in rows),
+    )
 
 
 def commands() -> None:
@@ -158,9 +170,15 @@ def commands() -> None:
         kept = RAM_DISK / "kept"
         for name, budget in [*((name, True) for name in MAIN), ("short", False)]:
             flags = usual_flags(name, budget=budget)
-            others = {"plan": ["plan", workload(name), *flags], "inspect": ["inspect", kept], "verify": ["verify", kept]}
+            others = {
+                "plan": ["plan", workload(name), *flags],
+                "inspect": ["inspect", kept],
+                "verify": ["verify", kept],
+            }
             others["verify --source"] = ["verify", kept, "--source"]
-            results = race(pack(workload(name), flags, kept), *(process(*seqbatch(*each)) for each in others.values()), runs=3)
+            results = race(
+                pack(workload(name), flags, kept), *(process(*seqbatch(*each)) for each in others.values()), runs=3
+            )
             times = {f"`{command}` s": each.seconds for command, each in zip(["pack", *others], results, strict=True)}
             yield {"workload": name if budget else f"{name}, `--batch-size 32`", **times}
         shutil.rmtree(kept)

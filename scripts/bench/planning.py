@@ -32,6 +32,11 @@ def planner() -> None:
         plan()
         peak = tracemalloc.get_traced_memory()[1] / ROWS + 2 * (1 + options.unaligned)
         tracemalloc.stop()
-        return {"rule": f"`{rule}`", "s": ours.seconds, "times a stable argsort": ours.seconds / sort.seconds, "bytes a row": peak}
+        return {
+            "rule": f"`{rule}`",
+            "s": ours.seconds,
+            "times a stable argsort": ours.seconds / sort.seconds,
+            "bytes a row": peak,
+        }
 
     table("Planning 16 million rows", map(row, RULES))

@@ -44,7 +44,11 @@ def reader() -> None:
         theirs, ours = race(call(_load_baseline), call(_copy_epoch))
         cold = race(call(_load_baseline, partial(_evict, THEIRS)), call(_copy_epoch, partial(_evict, OURS)), runs=3)
         size = folder_bytes(OURS) / 1e9
-        warm = {"workload": name, "GB/s": size / ours.seconds, "times as fast as `np.load`": theirs.seconds / ours.seconds}
+        warm = {
+            "workload": name,
+            "GB/s": size / ours.seconds,
+            "times as fast as `np.load`": theirs.seconds / ours.seconds,
+        }
         return warm | {"cold GB/s": size / cold[1].seconds, "cold, times as fast": cold[0].seconds / cold[1].seconds}
 
     def small_row(flags: list[object]) -> dict[str, object]:
@@ -89,12 +93,20 @@ def loader() -> None:
             *(call(partial(exhaust, peer)) for peer in peers),
             call(lambda: exhaust(Loader(OURS))),
             call(lambda: exhaust(DataLoader(Dataset(OURS), batch_size=None, shuffle=True))),
-            call(lambda: exhaust(Loader(DISK / "read" / "cold")), partial(_evict, shutil.copytree(OURS, DISK / "read" / "cold", dirs_exist_ok=True))),
+            call(
+                lambda: exhaust(Loader(DISK / "read" / "cold")),
+                partial(_evict, shutil.copytree(OURS, DISK / "read" / "cold", dirs_exist_ok=True)),
+            ),
             runs=3,
         )
         peer_rate, rate = len(sample) / min(each.seconds for each in theirs), len(opened) / ours.seconds
         rates = {"datasets": peer_rate, "`Loader`": rate, "times as fast": rate / peer_rate}
-        return {"workload": name, **rates, "`Loader`, cold": len(opened) / cold.seconds, "`Dataset`": len(opened) / stock.seconds}
+        return {
+            "workload": name,
+            **rates,
+            "`Loader`, cold": len(opened) / cold.seconds,
+            "`Dataset`": len(opened) / stock.seconds,
+        }
 
     datasets.disable_progress_bars()
     table("Torch batches a second", map(row, ("tokens", "speech")))

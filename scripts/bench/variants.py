@@ -18,7 +18,9 @@ def _rewritten(name: str, of: str, change: Change) -> Path:
         rng = np.random.default_rng(0)
         for path in sorted(source.iterdir()):
             group_rows = pq.read_metadata(path).row_group(0).num_rows
-            pq.write_table(change(pq.read_table(path).combine_chunks(), rng), folder / path.name, row_group_size=group_rows)
+            pq.write_table(
+                change(pq.read_table(path).combine_chunks(), rng), folder / path.name, row_group_size=group_rows
+            )
 
     source = workload(of)
     return generated(name, make)

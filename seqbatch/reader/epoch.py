@@ -40,7 +40,7 @@ class Epoch:
         self._deliver: Callable[[Iterator[Batch]], Generator[Batch]] = lambda batches: (batch for batch in batches)
         if device == "cuda":
             from seqbatch.reader.cupy_link import CupyLink
-            from seqbatch.reader.prefetch import to_gpu
+            from seqbatch.reader.transfer import to_gpu
 
             self._deliver = partial(to_gpu, link=CupyLink())
         self._done = 0

@@ -18,7 +18,7 @@ from seqbatch.source.nested import column_of
 from seqbatch.source.parquet import CHUNK_VALUES, Footer, Unit, read_chunks, read_footer
 from seqbatch.workers import Context, Workers
 
-_UNIT_VALUES = 16 * CHUNK_VALUES
+_UNIT_VALUES = 4 * CHUNK_VALUES
 _FOOTERS_A_TASK = 32
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
@@ -86,7 +86,7 @@ class Catalog:
                 f"The columns are {listed(self.names)}."
             )
 
-    def units(self, names: Collection[str]) -> list[Unit]:
+    def units(self, names: Collection[str], threads: int = 1) -> list[Unit]:
         """The row groups of the chosen files, with small neighbours joined."""
         units = []
         for footer, file_first_row in self._chosen:
@@ -95,7 +95,7 @@ class Catalog:
             for start, stop in bounded_ranges(np.sum(sizes, axis=0), _UNIT_VALUES):
                 if first_rows[stop] > first_rows[start]:
                     units.append(Unit(footer, range(start, stop), first_rows[0], first_rows[start]))
-        return units
+        return [unit._replace(has_spare_threads=True) for unit in units] if len(units) < threads else units
 
     def leaf(self, name: str) -> Leaf:
         """A column's nesting, and the narrowest type that holds its values from every file."""

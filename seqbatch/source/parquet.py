@@ -14,7 +14,7 @@ from seqbatch.source.leaves import JSON, Leaf, leaves_of
 from seqbatch.storage import LocalPath
 from seqbatch.text import printable
 
-CHUNK_VALUES = 500_000
+CHUNK_VALUES = 1_000_000
 _FIRST_CHUNK_ROWS = 16
 
 
@@ -35,6 +35,7 @@ class Footer(NamedTuple):
     """Only those that may be read."""
     group_rows: tuple[int, ...]
     """The total in a footer can be wrong; these are what decoding follows."""
+    has_categories: bool
 
 
 class Unit(NamedTuple):
@@ -45,6 +46,8 @@ class Unit(NamedTuple):
     file_first_row: int
     first_row: int
     """Both are numbered over all the sources."""
+    has_spare_threads: bool = False
+    """Then its columns are decoded side by side, ahead of the checks. A row group has no other parts."""
 
     @property
     def rows(self) -> int:
@@ -91,7 +94,8 @@ def read_footer(file: SourceFile, names: Collection[str], *, and_lists: bool) ->
     """Describes the columns in `names` and, with `and_lists`, every list column."""
     with _opened(file) as parquet:
         metadata = parquet.metadata
-        leaves = [leaf for field in parquet.schema_arrow for leaf in leaves_of(field.type, (field.name,))]
+        fields = [(field.name, field.type) for field in parquet.schema_arrow]
+        leaves = [leaf for name, type in fields for leaf in leaves_of(type, (name,))]
         groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
         every = _shared(tuple(".".join(leaf.fields) for leaf in leaves))
         columns: dict[str, Stored] = {}
@@ -103,7 +107,7 @@ def read_footer(file: SourceFile, names: Collection[str], *, and_lists: bool) ->
                 text = leaf.dtype in ("str", JSON) and not leaf.levels
                 values = (max(c.num_values, c.total_uncompressed_size if text else 0) for c in chunks)
                 columns[name] = Stored(leaf, metadata.schema.column(number).path, tuple(values))
-        return Footer(file, every, columns, tuple(group.num_rows for group in groups))
+        return Footer(file, every, columns, tuple(group.num_rows for group in groups), "dictionary<" in str(fields))
 
 
 @lru_cache(maxsize=16)
@@ -119,13 +123,12 @@ def read_chunks(unit: Unit, names: Collection[str], *, start_small: bool = False
     values = max(unit.values(names), 1)
     usual_rows = min(max(CHUNK_VALUES * unit.rows // values, 1), CHUNK_VALUES // 4)
     # The footer gives only the mean length, and a file may be sorted by length: so a large unit is felt out.
-    careful = start_small or values > 32 * CHUNK_VALUES
+    careful = start_small or values > 16 * CHUNK_VALUES
     chunk_rows, seen = min(usual_rows, _FIRST_CHUNK_ROWS) if careful else usual_rows, 0
     with _opened(footer.file) as parquet:
         # A list of categories has a dictionary for each row group, and pyarrow cannot put two in one chunk.
-        apart = "dictionary<" in str(parquet.schema_arrow.types)
-        for groups in [[group] for group in unit.groups] if apart else [list(unit.groups)]:
-            for batch in parquet.iter_batches(chunk_rows, groups, paths, use_threads=False):
+        for groups in [[group] for group in unit.groups] if footer.has_categories else [list(unit.groups)]:
+            for batch in parquet.iter_batches(chunk_rows, groups, paths, use_threads=unit.has_spare_threads):
                 seen += batch.num_rows
                 if careful:
                     fitting = 8 * CHUNK_VALUES * batch.num_rows // max(batch.get_total_buffer_size(), 1)

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from seqbatch.errors import UsageError, listed
+from seqbatch.ordered import read_ahead
 from seqbatch.ragged import Array
 from seqbatch.source.arrow import from_strings, numbers
 from seqbatch.source.nested import Nested, column_of
@@ -34,8 +35,10 @@ def selected_chunks(
             columns = (column_of(unit.footer, batch, rows, name) for rows, batch in read_chunks(unit, [name]))
             wanted &= np.concatenate([_matches(column, name, where[name]) for column in columns])
     if wanted.any():
-        start = 0
-        for rows, batch in read_chunks(unit, names, start_small=start_small):
+        start, chunks = 0, read_chunks(unit, names, start_small=start_small)
+        if unit.has_spare_threads:
+            chunks = read_ahead(chunks)
+        for rows, batch in chunks:
             if wanted[start : start + rows].any():
                 yield Chunk(unit, batch, unit.first_row + start, wanted[start : start + rows])
             start += rows

@@ -26,7 +26,7 @@ from seqbatch.tasks.build import Part, ShardTask, build_shard, finished_shard, l
 from seqbatch.tasks.route import Router
 from seqbatch.tasks.scan import Hold, Scan
 from seqbatch.text import size_text
-from seqbatch.workers import Workers
+from seqbatch.workers import InParts, Workers
 
 _PIECES_A_PART = 4
 _COPIES_OF_A_BATCH = 3
@@ -90,7 +90,7 @@ def build_shards(
     for (number, start, stop, _), load in zip(parts, loaders, strict=True):
         tasks[number].parts.append(Part(start, stop, load))
     sizes_in_rows = np.diff(first_rows)[missing].tolist()
-    built = iter(builders.run("Packing", partial(build_shard, folders[0], device), list(tasks.values()), sizes_in_rows))
+    built = iter(builders.run("Packing", InParts(build_shard, folders[0], device), list(tasks.values()), sizes_in_rows))
     return [record or next(built) for record in records]
 
 

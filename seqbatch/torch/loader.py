@@ -11,10 +11,11 @@ import torch.distributed
 import torch.utils.data
 
 from seqbatch.errors import UsageError
+from seqbatch.ordered import prefetched
 from seqbatch.reader.batch import Batch
 from seqbatch.reader.epoch import Epoch
 from seqbatch.reader.pack import Pack
-from seqbatch.reader.prefetch import DEPTH, prefetched, to_gpu
+from seqbatch.reader.transfer import DEPTH, to_gpu
 from seqbatch.torch.link import TorchLink
 from seqbatch.torch.tensors import Converter, TensorBatch
 

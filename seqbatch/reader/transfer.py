@@ -1,23 +1,19 @@
-"""Prepares batches in the background. For a GPU, each goes through pinned memory in one transfer."""
+"""Sends batches to a GPU in the background, each through pinned memory in one transfer."""
 
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
 
 from seqbatch.format.shard import ALIGNMENT
-from seqbatch.ordered import in_order
+from seqbatch.ordered import prefetched
 from seqbatch.ragged import Array, round_up
 from seqbatch.reader.batch import Batch
 
 DEPTH = 4
 _GPU_THREADS = 4
 """One thread copies into pinned memory more slowly than the bus empties it."""
-
-Result = TypeVar("Result")
 
 
 class Link(Protocol):
@@ -33,12 +29,6 @@ class Link(Protocol):
         """Copies on a side stream once `event` has passed, and waits for the copy."""
 
     def view(self, device_bytes: Any, like: Array) -> Any: ...
-
-
-def prefetched(jobs: Iterable[Callable[[], Result]], depth: int, threads: int = 1) -> Generator[Result]:
-    """The jobs' results in order. Jobs are taken in the caller's thread, and run up to `depth` ahead of it."""
-    with ThreadPoolExecutor(threads) as pool, closing(in_order(pool.submit, jobs, depth + 1)) as results:
-        yield from results
 
 
 def to_gpu(batches: Iterable[Batch], link: Link, depth: int = DEPTH) -> Generator[Batch]:
