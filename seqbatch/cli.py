@@ -14,7 +14,7 @@ import click
 
 from seqbatch.errors import SeqbatchError, UsageError
 from seqbatch.options.declared import DECLARED, Options, flag
-from seqbatch.text import printable, size_text
+from seqbatch.text import counted, printable, size_text
 from seqbatch.version import __version__
 
 Command = TypeVar("Command", bound=Callable[..., None])
@@ -142,7 +142,7 @@ def verify(folder: str, source: bool, workers: str | None, **flags: bool | None)
         click.echo(json.dumps(figures))
     elif not flags["quiet"]:
         against = ", and every row matches its source" if source else ""
-        click.echo(f"OK: {figures['batches']:,} batches of {figures['rows']:,} rows are whole{against}.")
+        click.echo(f"OK: {counted(figures['batches'], 'batch')} of {counted(figures['rows'], 'row')}, whole{against}.")
 
 
 @commands.command()
@@ -182,6 +182,7 @@ def _fail(message: str, exit_code: int) -> NoReturn:
 
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Nothing here uses BLAS, whose threads spin at start-up.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Then NumPy reuses what decoding has freed.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _stop)

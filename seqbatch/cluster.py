@@ -137,7 +137,7 @@ def open_cluster(options: Options, executor: Executor | None, progress: Progress
     if executor:
         if options.scheduler or options.device != "cpu":
             raise UsageError("An executor cannot go with a scheduler or a device. Keep one.")
-        yield Cluster(Share(options.workers or usable_cores(), memory_bytes), progress, executor)
+        yield Cluster(Share.fixed(memory_bytes, options.workers or usable_cores()), progress, executor)
         return
     distributed = import_extra("distributed", "--scheduler needs Dask", "dask")
     client = _connect(distributed, str(options.scheduler))
@@ -149,5 +149,5 @@ def open_cluster(options: Options, executor: Executor | None, progress: Progress
             threads = Counter[str]()
             for address, count in client.nthreads().items():
                 threads[distributed.comm.get_address_host(address)] += count
-        share = Share(max(threads.values(), default=1), memory_bytes)
+        share = Share.fixed(memory_bytes, max(threads.values(), default=1))
         yield Cluster(share, progress, client.get_executor(pure=False), client)

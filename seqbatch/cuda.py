@@ -46,6 +46,9 @@ class CudaDevice(Device):
         """A reservation takes the card's memory at once. Half of what is free is left for building."""
         return min(memory_bytes, self._free_bytes // 2 // arrays)
 
+    def reserve(self, shape: tuple[int, int], dtype: np.dtype) -> Any:
+        return self.xp.empty(shape, dtype)
+
     def _pinned_like(self, array: Any) -> Array:
         if self._thread.pinned.nbytes < array.nbytes:
             self._thread.pinned = self._empty_pinned(array.nbytes, np.uint8)

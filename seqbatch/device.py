@@ -1,5 +1,7 @@
 """Where sequence values are held and padded. This is the CPU; `seqbatch.cuda` overrides it for a GPU."""
 
+import mmap
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -8,7 +10,7 @@ from seqbatch.ragged import Array, copy_runs
 
 
 class Device:
-    piece_bytes = 1 << 23
+    piece_bytes = 1 << 22
     """How much output to build at once: enough to pay for the calls, little enough to stay in the cache."""
 
     @property
@@ -19,6 +21,16 @@ class Device:
     def room(self, memory_bytes: int, arrays: int) -> int:
         """How large, up to `memory_bytes`, each of that many reserved arrays may be."""
         return memory_bytes
+
+    def reserve(self, shape: tuple[int, int], dtype: np.dtype) -> Any:
+        """An array that takes memory only where it is written, and gives it all back when it is let go.
+
+        From `np.empty`, one of a few megabytes would come from the heap, and stay in it.
+        """
+        pages = mmap.mmap(-1, max(shape[0] * shape[1] * dtype.itemsize, 1), mmap.MAP_PRIVATE)
+        with suppress(AttributeError, OSError):  # Only some Linux kernels have huge pages.
+            pages.madvise(mmap.MADV_HUGEPAGE)
+        return np.ndarray(shape, dtype, pages)
 
     def store(self, out: Any, values: Array) -> None:
         out[:] = values

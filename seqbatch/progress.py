@@ -5,6 +5,8 @@ import threading
 import time
 from typing import Any
 
+from seqbatch.text import counted
+
 LINE_SECONDS = 10
 _BAR_DELAY_SECONDS = 0.1
 
@@ -39,7 +41,10 @@ class Progress:
             elif now - self._last_line >= LINE_SECONDS:
                 self._last_line = now
                 share = self._done / max(self._total, 1)
-                print(f"{self._label}: {share:.0%} ({self._done:,} of {self._total:,} {self._unit}s)", file=sys.stderr)
+                print(
+                    f"{self._label}: {share:.0%} ({self._done:,} of {counted(self._total, self._unit)})",
+                    file=sys.stderr,
+                )
 
     def stop(self) -> None:
         if self._bar is not None:

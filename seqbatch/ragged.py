@@ -16,7 +16,7 @@ Array = NDArray[Any]
 CACHED_ROWS = 1 << 16
 """Per-row arrays are worked on this many rows at a time, so that temporaries stay small and in the cache."""
 
-_SHORT_RUN_BYTES, _LONG_RUN_BYTES = 1 << 8, 1 << 15
+_SHORT_RUN_BYTES, _ITEM_BYTES, _LONG_RUN_BYTES = 1 << 8, 1 << 11, 1 << 15
 
 
 def offsets_of(lengths: Array) -> Array:
@@ -111,5 +111,12 @@ def _similar_lengths(lengths: Array) -> list[Array | slice]:
 
 
 def _windows(values: Array, length: int) -> Array:
-    """A view whose entry i is `values[i : i + length]`, as one opaque item."""
-    return np.ndarray(len(values) - length + 1, f"V{length * values.itemsize}", values, strides=values.itemsize)
+    """A view whose entry i is `values[i : i + length]`.
+
+    Short windows are quickest as single opaque items. But NumPy holds the GIL while it copies fewer than 500 items,
+    however large, so longer windows are rows.
+    """
+    count, size = len(values) - length + 1, values.itemsize
+    if length * size <= _ITEM_BYTES:
+        return np.ndarray(count, f"V{length * size}", values, strides=size)
+    return np.ndarray((count, length), values.dtype, values, strides=(size, size))

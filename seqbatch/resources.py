@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 DEFAULT_MEMORY_BYTES = 2 * 10**9
-OVERHEAD_BYTES = 200 * 10**6
+_OVERHEAD_BYTES = 200 * 10**6
 """What a run may take beyond `--memory`, the planner's bytes a row aside: the libraries and two threads' work."""
 
-_THREAD_BYTES = 32 * 10**6
+THREAD_BYTES = 48 * 10**6
+"""A thread's working buffers: a chunk as it is decoded, or a piece as it is built."""
+
 _REUSED_BYTES = 1 << 24
 _LEAST_TASK_BYTES = 1 << 20
 _PROC, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
@@ -22,12 +24,17 @@ class Share(NamedTuple):
     threads: int
     data_bytes: int
     """For decoded rows, over all the threads."""
+    memory_bytes: int
 
     @classmethod
     def of(cls, memory_bytes: int, threads: int) -> "Share":
-        """Each thread past the second pays for its working buffers, out of at most half of the memory."""
-        threads = min(threads, 2 + memory_bytes // 2 // _THREAD_BYTES)
-        return cls(threads, memory_bytes - max(threads - 2, 0) * _THREAD_BYTES)
+        """Each thread pays for its working buffers, out of at most half of the memory. The overhead covers two."""
+        return cls.fixed(memory_bytes, min(threads, max(2, memory_bytes // 2 // THREAD_BYTES)))
+
+    @classmethod
+    def fixed(cls, memory_bytes: int, threads: int) -> "Share":
+        """For exactly that many threads."""
+        return cls(threads, max(memory_bytes - threads * THREAD_BYTES, (memory_bytes + 1) // 2), memory_bytes)
 
     @property
     def task_bytes(self) -> int:
@@ -53,7 +60,7 @@ def usable_memory(asked_bytes: int | None) -> int:
     """`--memory` or its default, but no more than leaves room for the rest of the process."""
     machine = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     limits = (*_limits("", "memory.max"), *_limits("", "memory.high"), *_limits("memory", "memory.limit_in_bytes"))
-    spare = max(min([machine, *(limit for (limit,) in limits)]) - OVERHEAD_BYTES, _THREAD_BYTES)
+    spare = max(min([machine, *(limit for (limit,) in limits)]) - _OVERHEAD_BYTES, THREAD_BYTES)
     return min(asked_bytes, spare) if asked_bytes else min(DEFAULT_MEMORY_BYTES, spare // 2)
 
 

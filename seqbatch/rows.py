@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -123,9 +123,9 @@ class RowBuffer:
                 self._device.store(held[name][start:stop], values)
         return True
 
-    def _reserve(self, column: str, like: Array) -> Array:
+    def _reserve(self, column: str, like: Array) -> Any:
         items = min(self._most_bytes // like.itemsize, self._most_items.get(column, self._most_bytes))
-        return self._device.xp.empty((items // like.shape[1], like.shape[1]), like.dtype)  # type: ignore[no-any-return]
+        return self._device.reserve((items // like.shape[1], like.shape[1]), like.dtype)
 
     def joined(self) -> Rows:
         """All the rows. This ends the buffer's use."""

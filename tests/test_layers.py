@@ -9,9 +9,9 @@ import pytest
 from conftest import ROOT
 
 LAYERS = [
-    {"version", "limits", "errors", "text", "ordered", "progress", "resources"},
-    {"ragged", "storage", "extras", "workers"},
-    {"format", "shuffle", "device", "lock"},
+    {"version", "limits", "errors", "text", "ordered", "resources"},
+    {"ragged", "storage", "extras", "progress"},
+    {"workers", "format", "shuffle", "device", "lock"},
     {"reader", "options", "rows", "cuda"},
     {"torch", "planner", "casts", "spill", "cluster"},
     {"kernel", "source"},

@@ -55,7 +55,7 @@ def test_workers_memory_and_chunking_do_not_change_the_bytes(seed, make, write, 
     monkeypatch.setattr(parquet, "CHUNK_VALUES", 100)
     monkeypatch.setattr(catalog, "_UNIT_VALUES", 1000)
     monkeypatch.setattr(Device, "piece_bytes", 3000)
-    monkeypatch.setattr(resources, "_THREAD_BYTES", 1)
+    monkeypatch.setattr(resources, "THREAD_BYTES", 1)
     monkeypatch.setattr(resources, "_LEAST_TASK_BYTES", 2000)
     monkeypatch.setattr(route, "_LEAST_FAN_OUT", 3)  # Several passes.
     for settings in ({"workers": 2}, {"workers": 7}, {"memory": 3000, "workers": 1}, {"memory": "30kB", "workers": 7}):

@@ -210,7 +210,8 @@ def stalled(source, out):
     command = [sys.executable, "-c", script, "pack", source, "--out", out, "--workers=1", "--memory=1kB", *FLAGS]
     default_interrupt = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, preexec_fn=default_interrupt) as run:
-        assert run.stdout.readline()
+        while not list(out.glob("*.npz")):
+            assert run.stdout.readline()
         yield run
         run.kill()
 

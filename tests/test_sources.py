@@ -150,3 +150,17 @@ def test_an_output_inside_a_source_is_not_read_back(tree, cli):
     data = tree("a.parquet")
     cli("pack", data, "--out", data / "pack")
     assert "up to date" in cli("pack", data, "--out", data / "pack").stdout
+
+
+def test_small_files_are_read_together_and_keep_their_places(write, make):
+    def part(number, x):
+        return write({"x": x, "k": [number % 2] * len(x)}, f"data/s={number // 3}/{number}.parquet")
+
+    for number in range(6):
+        folder = part(number, [[number], [number, number]]).parent.parent
+    pack = make(folder, where="k=1", keep="s")
+    assert oracle.rows_of(pack, "x") == {2 * n + size: [n] * (size + 1) for n in (1, 3, 5) for size in (0, 1)}
+    assert oracle.column_of(pack, "s") == [0, 0, 1, 1, 1, 1]
+    part(4, [[1], None])
+    with pytest.raises(DataError, match=r"4\.parquet, row 1 \(row 9 of all sources\)"):
+        make(folder)

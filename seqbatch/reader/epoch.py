@@ -1,13 +1,13 @@
 """One rank's steps through one epoch, and the few numbers that resume them."""
 
 import operator
-from collections import deque
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from seqbatch.errors import UsageError, did_you_mean, listed
+from seqbatch.reader.ahead import batches_at
 from seqbatch.reader.batch import Batch
 from seqbatch.reader.order import Order
 
@@ -15,8 +15,6 @@ if TYPE_CHECKING:
     from seqbatch.reader.pack import Pack
 
 _TAILS = ("repeat", "drop", "uneven")
-_AHEAD_STEPS = 8
-_AHEAD_BYTES = 1 << 18
 
 Delivered = TypeVar("Delivered")
 
@@ -56,7 +54,7 @@ class Epoch:
 
     def through(self, deliver: Callable[[Iterator[Batch]], Generator[Delivered]]) -> Iterator[Delivered]:
         """The steps left, each passed through `deliver`, which may work ahead. A step counts once handed out."""
-        with closing(deliver(self._batches(self.indexes()))) as delivered:
+        with closing(deliver(batches_at(self.pack, self.indexes()))) as delivered:
             for item in delivered:
                 self._done = done = min(self._done + self.world_size, len(self.pack))
                 yield item
@@ -79,30 +77,6 @@ class Epoch:
                 yield window[position % batches - start], position >= batches
 
         return walk()
-
-    def _batches(self, indexes: Iterator[tuple[int, bool]]) -> Iterator[Batch]:
-        """Reads ahead of the steps, in runs of neighbouring batches that are large enough to be worth a read."""
-        pack = self.pack
-        run = max(1, _AHEAD_BYTES * len(pack) // max(pack.manifest["figures"]["bytes"], 1))
-        asked: set[int] = set()
-        waiting: deque[tuple[int, bool]] = deque()
-
-        def take() -> Batch:
-            index, repeated = waiting.popleft()
-            batch = pack[index]
-            batch.repeated = repeated
-            return batch
-
-        for step in indexes:
-            waiting.append(step)
-            if (number := step[0] // run) not in asked:
-                asked = asked if len(asked) < 1 << 16 else set()
-                asked.add(number)
-                pack.read_ahead(number * run, (number + 1) * run)
-            if len(waiting) > _AHEAD_STEPS:
-                yield take()
-        while waiting:
-            yield take()
 
     def state_dict(self) -> dict[str, Any]:
         """JSON values, the same on every rank at the same step."""

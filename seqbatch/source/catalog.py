@@ -11,15 +11,18 @@ from seqbatch.format.schema import NUMBER_TYPES
 from seqbatch.options import Options
 from seqbatch.options.kinds import splits
 from seqbatch.options.load import resplit
-from seqbatch.ragged import bounded_ranges
+from seqbatch.ragged import bounded_ranges, spans
 from seqbatch.source.files import SourceFile
 from seqbatch.source.leaves import JSON, NULL, Leaf, leaves_of
 from seqbatch.source.nested import column_of
-from seqbatch.source.parquet import CHUNK_VALUES, Footer, Unit, read_chunks, read_footer
+from seqbatch.source.parquet import CHUNK_VALUES, Footer, Unit, join_small_units, read_chunks, read_footer
+from seqbatch.storage import LocalPath
 from seqbatch.workers import Context, Workers
 
-_UNIT_VALUES = 4 * CHUNK_VALUES
-_FOOTERS_A_TASK = 32
+_UNIT_VALUES = 8 * CHUNK_VALUES
+_LOCAL_FOOTERS_A_TASK, _REMOTE_FOOTERS_A_TASK = 1000, 16
+"""A local footer takes the GIL for longer than the disk, so threads pay only for very many."""
+
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 Where = Mapping[str, tuple[str, ...]]
@@ -52,7 +55,8 @@ class Catalog:
         where = options.where
         filtered = [way[0] for name in where for value in where[name] for way in splits(f"{name}={value}")]
         task = partial(_read_footers, {*options.named_columns, *options.chars, *filtered}, not options.input)
-        tasks = [files[start : start + _FOOTERS_A_TASK] for start in range(0, len(files), _FOOTERS_A_TASK)]
+        step = _LOCAL_FOOTERS_A_TASK if isinstance(files[0].location, LocalPath) else _REMOTE_FOOTERS_A_TASK
+        tasks = [files[span] for span in spans(len(files), step)]
         footers = workers.run("Opening", task, tasks, [len(each) for each in tasks], unit="file")
         return cls([footer for each in footers for footer in each], where)
 
@@ -95,6 +99,7 @@ class Catalog:
             for start, stop in bounded_ranges(np.sum(sizes, axis=0), _UNIT_VALUES):
                 if first_rows[stop] > first_rows[start]:
                     units.append(Unit(footer, range(start, stop), first_rows[0], first_rows[start]))
+        units = join_small_units(units, names)
         return [unit._replace(has_spare_threads=True) for unit in units] if len(units) < threads else units
 
     def leaf(self, name: str) -> Leaf:
@@ -150,9 +155,7 @@ class Catalog:
 
 
 def _read_footers(names: set[str], and_lists: bool, files: Sequence[SourceFile], context: Context) -> list[Footer]:
-    footers = [read_footer(file, names, and_lists=and_lists) for file in files]
-    context.advance(len(files))
-    return footers
+    return [read_footer(file, names, and_lists=and_lists) for file in context.paced(files, len(files), lambda _: 1)]
 
 
 def _promoted(first: str, second: str) -> str | None:

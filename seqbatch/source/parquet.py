@@ -1,5 +1,6 @@
 """Reading one Parquet file: its footer, and its rows a cache-sized chunk at a time."""
 
+import sys
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
@@ -14,7 +15,7 @@ from seqbatch.source.leaves import JSON, Leaf, leaves_of
 from seqbatch.storage import LocalPath
 from seqbatch.text import printable
 
-CHUNK_VALUES = 1_000_000
+CHUNK_VALUES = 500_000
 _FIRST_CHUNK_ROWS = 16
 
 
@@ -35,32 +36,53 @@ class Footer(NamedTuple):
     """Only those that may be read."""
     group_rows: tuple[int, ...]
     """The total in a footer can be wrong; these are what decoding follows."""
-    has_categories: bool
+    types: str
+    """Its Arrow schema as text, to compare."""
 
 
 class Unit(NamedTuple):
-    """Consecutive row groups of one file: what a task decodes."""
+    """What a task decodes: consecutive row groups of one file, or several small files of one schema."""
 
     footer: Footer
     groups: range
     file_first_row: int
     first_row: int
     """Both are numbered over all the sources."""
+    followers: tuple["Unit", ...] = ()
+    """The further files, which make one chunk with this: checking each alone would cost more than decoding it."""
     has_spare_threads: bool = False
     """Then its columns are decoded side by side, ahead of the checks. A row group has no other parts."""
 
     @property
     def rows(self) -> int:
-        return sum(self.footer.group_rows[self.groups.start : self.groups.stop])
+        own = sum(self.footer.group_rows[self.groups.start : self.groups.stop])
+        return own + sum(unit.rows for unit in self.followers)
 
     def values(self, names: Collection[str]) -> int:
         stored = [self.footer.columns[name] for name in names if name in self.footer.columns]
-        return sum(sum(column.values[self.groups.start : self.groups.stop]) for column in stored)
+        own = sum(sum(column.values[self.groups.start : self.groups.stop]) for column in stored)
+        return own + sum(unit.values(names) for unit in self.followers)
 
     def place(self, row: int, column: str) -> str:
         """The start of a message about source row `row`."""
-        overall = f" (row {row} of all sources)" if self.file_first_row else ""
-        return f"{self.footer.file.location}, row {row - self.file_first_row}{overall}, column {column!r}"
+        unit = next((unit for unit in reversed(self.followers) if unit.first_row <= row), self)
+        overall = f" (row {row} of all sources)" if unit.file_first_row else ""
+        return f"{unit.footer.file.location}, row {row - unit.file_first_row}{overall}, column {column!r}"
+
+
+def join_small_units(units: list[Unit], names: Collection[str]) -> list[Unit]:
+    """Joins neighbours that could have been one file, up to a chunk's worth."""
+    runs: list[list[Unit]] = []
+    values, last = 0, None
+    for unit in units:
+        kind, size = (unit.footer.types, unit.footer.file.partition()), unit.rows + unit.values(names)
+        plain = "dictionary<" not in unit.footer.types and "arrow.json" not in unit.footer.types
+        if not (plain and last == (kind, unit.first_row) and values + size <= 2 * CHUNK_VALUES):
+            runs.append([])
+            values = 0
+        runs[-1].append(unit)
+        values, last = values + size, (kind, unit.first_row + unit.rows)
+    return [first._replace(followers=tuple(followers)) for first, *followers in runs]
 
 
 @contextmanager
@@ -94,8 +116,8 @@ def read_footer(file: SourceFile, names: Collection[str], *, and_lists: bool) ->
     """Describes the columns in `names` and, with `and_lists`, every list column."""
     with _opened(file) as parquet:
         metadata = parquet.metadata
-        fields = [(field.name, field.type) for field in parquet.schema_arrow]
-        leaves = [leaf for name, type in fields for leaf in leaves_of(type, (name,))]
+        fields = [(field.name, field.type, field.nullable) for field in parquet.schema_arrow]
+        leaves = [leaf for name, type, _ in fields for leaf in leaves_of(type, (name,))]
         groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
         every = _shared(tuple(".".join(leaf.fields) for leaf in leaves))
         columns: dict[str, Stored] = {}
@@ -107,7 +129,7 @@ def read_footer(file: SourceFile, names: Collection[str], *, and_lists: bool) ->
                 text = leaf.dtype in ("str", JSON) and not leaf.levels
                 values = (max(c.num_values, c.total_uncompressed_size if text else 0) for c in chunks)
                 columns[name] = Stored(leaf, metadata.schema.column(number).path, tuple(values))
-        return Footer(file, every, columns, tuple(group.num_rows for group in groups), "dictionary<" in str(fields))
+        return Footer(file, every, columns, tuple(group.num_rows for group in groups), sys.intern(str(fields)))
 
 
 @lru_cache(maxsize=16)
@@ -118,16 +140,29 @@ def _shared(names: tuple[str, ...]) -> tuple[str, ...]:
 
 def read_chunks(unit: Unit, names: Collection[str], *, start_small: bool = False) -> Iterator[tuple[int, Any]]:
     """(rows, record batch) for those of `names` that the file holds, at about `CHUNK_VALUES` values a chunk."""
+    if not unit.followers:
+        yield from _file_chunks(unit, names, start_small)
+        return
+    batches = []
+    for each in (unit._replace(followers=()), *unit.followers):
+        for _, batch in _file_chunks(each, names, start_small=False):
+            with reading(each.footer.file):  # Later, text that is not UTF-8 could not be traced to its file.
+                batch.validate(full=True)
+            batches.append(batch)
+    yield unit.rows, pa.concat_batches(batches)
+
+
+def _file_chunks(unit: Unit, names: Collection[str], start_small: bool) -> Iterator[tuple[int, Any]]:
     footer = unit.footer
     paths = [footer.columns[name].path for name in names if name in footer.columns]
     values = max(unit.values(names), 1)
     usual_rows = min(max(CHUNK_VALUES * unit.rows // values, 1), CHUNK_VALUES // 4)
     # The footer gives only the mean length, and a file may be sorted by length: so a large unit is felt out.
-    careful = start_small or values > 16 * CHUNK_VALUES
+    careful = start_small or values > 32 * CHUNK_VALUES
     chunk_rows, seen = min(usual_rows, _FIRST_CHUNK_ROWS) if careful else usual_rows, 0
     with _opened(footer.file) as parquet:
         # A list of categories has a dictionary for each row group, and pyarrow cannot put two in one chunk.
-        for groups in [[group] for group in unit.groups] if footer.has_categories else [list(unit.groups)]:
+        for groups in [[group] for group in unit.groups] if "dictionary<" in footer.types else [list(unit.groups)]:
             for batch in parquet.iter_batches(chunk_rows, groups, paths, use_threads=unit.has_spare_threads):
                 seen += batch.num_rows
                 if careful:

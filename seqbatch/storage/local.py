@@ -9,6 +9,8 @@ from typing import Any, Self
 from seqbatch.storage.location import Location, Stat
 from seqbatch.text import printable
 
+_WRITEBACK_BYTES = 1 << 20
+
 
 class LocalPath(Location):
     def __init__(self, path: str, shown: str) -> None:
@@ -88,3 +90,9 @@ def write_at(descriptor: int, offset: int, contents: bytes | memoryview) -> None
     while rest:
         written = os.pwrite(descriptor, rest, offset)
         offset, rest = offset + written, rest[written:]
+
+
+def start_writeback(descriptor: int, start: int, stop: int) -> None:
+    """Has the disk take a large range now, while work goes on, and not all at the final sync."""
+    if stop - start >= _WRITEBACK_BYTES and hasattr(os, "posix_fadvise"):
+        os.posix_fadvise(descriptor, start, stop - start, os.POSIX_FADV_DONTNEED)

@@ -23,7 +23,7 @@ from seqbatch.ragged import Array, as_bytes, bounded_ranges, offsets_of
 from seqbatch.rows import RowBuffer, Rows
 from seqbatch.spill import POSITION, Slice, read_spill
 from seqbatch.storage import Location
-from seqbatch.storage.local import write_at
+from seqbatch.storage.local import start_writeback, write_at
 from seqbatch.workers import Context
 
 
@@ -93,6 +93,8 @@ def _write_part(
                 crcs[number] = crc32(contents, crcs[number])
                 write_at(file.fileno(), layout.members[number + 1].data_offset + places[number], contents)
             context.advance(int(row_offsets[stop] - row_offsets[start]))
+        for member, start, stop in zip(layout.members[1:], *(offsets[[0, -1]] * itemsizes).tolist(), strict=True):
+            start_writeback(file.fileno(), member.data_offset + start, member.data_offset + stop)
     return list(zip(crcs, ((offsets[-1] - offsets[0]) * itemsizes).tolist(), strict=True))
 
 

@@ -16,7 +16,7 @@ from seqbatch.errors import SeqbatchError
 from seqbatch.format.manifest import ShardRecord
 from seqbatch.planner.shards import Extents
 from seqbatch.ragged import Array, bounded_ranges, offsets_of
-from seqbatch.resources import OVERHEAD_BYTES, Share
+from seqbatch.resources import THREAD_BYTES
 from seqbatch.rows import ROW_OVERHEAD_BYTES, Rows, held_dtype
 from seqbatch.source.decoder import Decoder
 from seqbatch.source.parquet import Unit
@@ -31,8 +31,6 @@ from seqbatch.workers import InParts, Workers
 _PIECES_A_PART = 4
 _COPIES_OF_A_BATCH = 3
 """Its rows, its padded arrays, and one temporary."""
-_SPARE_BYTES = OVERHEAD_BYTES // 4
-"""How much of the fixed overhead is free for building."""
 
 Loader = Callable[[], tuple[Rows, Array]]
 
@@ -109,22 +107,23 @@ def _held_bytes(shard: Extents) -> Array:
 
 
 def _builders(work: Work, workers: Workers) -> Workers:
-    """As many of the workers as can each build the largest batch. Held rows are let go if even one cannot."""
-    batch_bytes = max(int(shard.stored_bytes().max()) for shard in work.shards)
-    needed, memory = _COPIES_OF_A_BATCH * batch_bytes, workers.share.data_bytes
-    if needed > memory + _SPARE_BYTES:
+    """The workers, with fewer threads or less held where batches are larger than a thread's working buffers."""
+    share, batch_bytes = workers.share, max(int(shard.stored_bytes().max()) for shard in work.shards)
+    extra = max(_COPIES_OF_A_BATCH * batch_bytes - THREAD_BYTES // 2, 0)
+    if extra > share.memory_bytes:
         raise SeqbatchError(
-            f"The largest batch is {size_text(batch_bytes)}, and building it takes {size_text(needed)} of memory, "
-            f"where {size_text(memory)} is allowed.\nRaise --memory, or make batches smaller with --max-elements."
+            f"The largest batch is {size_text(batch_bytes)}, and building it takes {size_text(extra)} of memory, where "
+            f"{size_text(share.memory_bytes)} is allowed.\nRaise --memory, or make batches smaller with --max-elements."
         )
-    if work.hold.buffer and work.hold.buffer.held_bytes + needed > memory + _SPARE_BYTES:
-        work.hold.buffer = None
-    free = memory + _SPARE_BYTES - (work.hold.buffer.held_bytes if work.hold.buffer else 0)
-    if not workers.share_memory:  # A cluster runs as many tasks as it has threads.
+    if not extra:
         return workers
-    threads = min(workers.share.threads, free // needed)
+    if work.hold.buffer and work.hold.buffer.held_bytes + extra > share.data_bytes:
+        work.hold.buffer = None
+    free = share.data_bytes - (work.hold.buffer.held_bytes if work.hold.buffer else 0)
+    # A cluster runs as many tasks as it has threads.
+    threads = max(1, min(share.threads, free // extra)) if workers.share_memory else share.threads
     builders = copy(workers)
-    builders.share = Share(threads, min(memory, free - threads * (needed - batch_bytes)))
+    builders.share = share._replace(threads=threads, data_bytes=max(free - threads * extra, 0))
     return builders
 
 
