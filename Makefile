@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench test-gpu
+.PHONY: demo test lint docs bench test-gpu
 .DELETE_ON_ERROR:
 
 demo: out/demo/manifest.json
@@ -20,6 +20,9 @@ lint: .venv/has-lint .venv/has-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: .venv/has-core
+	$(BIN)/python scripts/reference.py > docs/options.md
 
 bench: .venv/has-bench
 	$(BIN)/python scripts/benchmark.py $(SUITES)

@@ -54,10 +54,12 @@ class _SharedContext(Context):
         """Tasks share the threads evenly. Parts of one task write one file, and the kernel makes those take turns."""
         self._mapping.add(threading.get_ident())
         try:
-            share = lambda: -(-self._threads // len(self._mapping))  # noqa: E731
-            return list(in_order(partial(self._pool.submit, function), parts, share))
+            return list(in_order(lambda part: self._pool.submit(function, part), parts, self._threads_a_task))
         finally:
             self._mapping.discard(threading.get_ident())
+
+    def _threads_a_task(self) -> int:
+        return -(-self._threads // len(self._mapping))
 
 
 class Workers:

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 
+import kill_at_random
 import oracle
 import pytest
 
@@ -293,3 +294,7 @@ def test_defaults_respect_a_containers_limits(line, files, tmp_path, monkeypatch
     monkeypatch.setattr(resources, "_CGROUPS", tmp_path)
     assert resources.usable_cores() == 1
     assert [resources.usable_memory(asked) for asked in (None, 10**8, 10**10)] == [4 * 10**8, 10**8, 8 * 10**8]
+
+
+def test_kills_at_random_moments(tmp_path):
+    assert kill_at_random.main(6, tmp_path).total() == 6

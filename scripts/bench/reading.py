@@ -5,12 +5,14 @@ import shutil
 from collections import deque
 from collections.abc import Iterable
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
 import seqbatch
 from bench.harness import DISK, baseline, call, folder_bytes, pack, process, race, table, usual_flags, workload
+from seqbatch.reader.stream import StreamedPack
 
 OURS, THEIRS = DISK / "read" / "ours", DISK / "read" / "theirs"
 
@@ -31,6 +33,23 @@ def _copy_epoch() -> None:
     exhaust(array.copy() for batch in seqbatch.open(OURS).epoch(0) for array in batch.values())
 
 
+def _array_ranges() -> list[tuple[str, int, int]]:
+    """Where the bytes of each array of an epoch lie, in the epoch's order."""
+    ranges = []
+    for shard in StreamedPack(OURS).shards():
+        members, sizes = shard.layout.members[1:], [array.itemsize for array in shard.schema.arrays]
+        offsets = np.vstack([shard.table[:, :, 0], shard.record.items]) * sizes + [each.data_offset for each in members]
+        ranges += [
+            [(shard.place.path, *pair) for pair in zip(*pairs, strict=True)] for pairs in pairwise(offsets.tolist())
+        ]
+    return [each for index, _ in seqbatch.open(OURS).epoch(0).indexes() for each in ranges[index]]
+
+
+def _bare_copy(ranges: list[tuple[str, int, int]]) -> None:
+    maps = {str(path): np.asarray(np.memmap(path, mode="r")) for path in OURS.glob("*.npz")}
+    exhaust(maps[path][start:stop].copy() for path, start, stop in ranges)
+
+
 def _load_baseline() -> None:
     for path in THEIRS.iterdir():
         with np.load(path) as shard:
@@ -41,7 +60,7 @@ def reader() -> None:
     def row(name: str) -> dict[str, object]:
         pack(workload(name), usual_flags(name), OURS)()
         process(*baseline(name, THEIRS), fresh=THEIRS)()
-        theirs, ours = race(call(_load_baseline), call(_copy_epoch))
+        theirs, ours, bare = race(call(_load_baseline), call(_copy_epoch), call(partial(_bare_copy, _array_ranges())))
         cold = race(call(_load_baseline, partial(_evict, THEIRS)), call(_copy_epoch, partial(_evict, OURS)), runs=3)
         size = folder_bytes(OURS) / 1e9
         warm = {
@@ -49,6 +68,7 @@ def reader() -> None:
             "GB/s": size / ours.seconds,
             "times as fast as `np.load`": theirs.seconds / ours.seconds,
         }
+        warm["a bare mapped copy"] = theirs.seconds / bare.seconds
         return warm | {"cold GB/s": size / cold[1].seconds, "cold, times as fast": cold[0].seconds / cold[1].seconds}
 
     def small_row(flags: list[object]) -> dict[str, object]:
