@@ -12,8 +12,9 @@ from typing import Any, NoReturn, TypeVar
 
 import click
 
-from seqbatch.errors import SeqbatchError, UsageError
+from seqbatch.errors import SeqbatchError, UsageError, listed
 from seqbatch.options.declared import DECLARED, Options, flag
+from seqbatch.options.kinds import COLUMN
 from seqbatch.text import counted, printable, size_text
 from seqbatch.version import __version__
 
@@ -31,13 +32,25 @@ def _declared_options(names: Iterable[str]) -> Callable[[Command], Command]:
             if default or (default == 0 and kind.metavar):
                 text += f" Default: {size_text(default).replace('.0 ', '') if kind.metavar == 'SIZE' else default}."
             if kind.metavar:
-                settings = {"metavar": kind.metavar, "multiple": kind.repeats, "shell_complete": _completer(kind)}
+                settings: dict[str, Any] = {
+                    "metavar": kind.metavar,
+                    "multiple": kind.repeats,
+                    "shell_complete": _completer(kind),
+                }
+                if kind is COLUMN:  # Beside --input and --keep, a repeat looks as if it added a column.
+                    settings |= {"multiple": True, "callback": _only_one}
                 command = click.option(flag(name), name, help=text, **settings)(command)
             else:
                 command = click.option(f"{flag(name)}/{flag('no_' + name)}", name, default=None, help=text)(command)
         return command
 
     return decorate
+
+
+def _only_one(_: click.Context, option: click.Parameter, values: tuple[str, ...]) -> str | None:
+    if len(set(values)) > 1:
+        raise UsageError(f"{option.opts[0]} takes one column, not {listed(values)}. Give others as --input or --keep.")
+    return values[0] if values else None
 
 
 def _completer(kind: Any) -> Any:
@@ -83,8 +96,8 @@ def pack(**flags: Any) -> None:
     elif not options.quiet:
         lines = [("Packed", f"{out} in {seconds:.2f} s ({size_text(figures['bytes'] / seconds)}/s)")]
         lines += summary_lines(figures, manifest.schema, budgeted=options.budgeted)
-        if listed := manifest.document["omissions"]:
-            lines.append(("Listed in", str(out / listed["name"])))
+        if omissions := manifest.document["omissions"]:
+            lines.append(("Listed in", str(out / omissions["name"])))
         click.echo(aligned(lines))
 
 

@@ -14,11 +14,11 @@ from seqbatch.format.manifest import Manifest, digest, new_manifest, omissions_n
 from seqbatch.format.schema import TARGET_INDEX, Schema
 from seqbatch.job import Job
 from seqbatch.options import Options
-from seqbatch.planner.batches import plan_batches, reduce_runs
+from seqbatch.planner.batches import plan_batches
 from seqbatch.planner.figures import batch_figures
 from seqbatch.planner.shards import Extents, plan_shards
 from seqbatch.publish import Publication
-from seqbatch.ragged import Array, as_bytes, offsets_of
+from seqbatch.ragged import Array, as_bytes
 from seqbatch.rows import RowBuffer, held_dtype
 from seqbatch.source.catalog import Catalog
 from seqbatch.source.columns import settle_schema
@@ -63,20 +63,21 @@ def plan_pack(job: Job, workers: Workers, device: Device | None = None) -> Plann
     scan = scan_rows(decoder, units, hold, workers)
     omitted = omissions.joined(scan.omitted)
     scan.omitted.clear()
-    if not scan.per_row:
-        raise _no_rows_left(catalog, omitted)
+    _require_rows(catalog, scan, omitted)
 
-    per_row = scan.take_per_row()
-    lengths = per_row[: len(schema.padded_groups)]
+    counts, padded = scan.take_counts(), len(schema.padded_groups)
+    lengths, string_bytes = counts.lengths[:padded], counts.lengths[padded:]
     plan = plan_batches(lengths, options)
-    sums = [reduce_runs(np.add, each, plan.order, offsets_of(plan.batches.counts)) for each in per_row[len(lengths) :]]
-    sized_keys = [column.name for column in schema.strings] + [TARGET_INDEX] * bool(schema.num_classes)
-    extents = Extents(schema, plan.batches, dict(zip(sized_keys, sums, strict=False))).with_index_dtype()
+    sizes = {column.name: plan.sums(each) for column, each in zip(schema.strings, string_bytes, strict=True)}
+    batch_labels = plan.sums(counts.labels) if schema.target_column else None
+    if schema.num_classes and batch_labels is not None:
+        sizes[TARGET_INDEX] = batch_labels
+    extents = Extents(schema, plan.batches, sizes).with_index_dtype()
     shards = plan_shards(extents, options.shard_size)
 
     figures = batch_figures(schema, plan.batches, [int(each.sum(dtype=np.int64)) for each in lengths])
     figures |= {"shards": len(shards), "bytes": sum(shard.layout().bytes for shard in shards)}
-    figures |= _label_figures(sums[-1] if schema.target is not None else None)
+    figures |= _label_figures(batch_labels)
     figures |= _row_figures(sum(catalog.file_rows), scan, omitted)
     return Planned(catalog, Work(decoder, units, scan, hold, plan.order, shards), extents, lengths, omitted, figures)
 
@@ -135,13 +136,18 @@ def _buffer(
     return RowBuffer(room, device, most_items) if most_bytes <= room or may_shrink else None
 
 
-def _no_rows_left(catalog: Catalog, omitted: Array) -> DataError:
-    if not len(omitted):
-        return catalog.nothing_selected()
-    reasons = ", ".join(f"{rows:,} {why}" for why, rows in omissions.count_reasons(omitted, omissions.REASONS).items())
-    return DataError(
-        f"No rows to pack: all were dropped ({reasons}).\nRun without drop to see what is wrong with the first."
-    )
+def _require_rows(catalog: Catalog, scan: Scan, omitted: Array) -> None:
+    rows, dropped = sum(scan.unit_rows), omissions.count_reasons(omitted, omissions.DROP_REASONS)
+    way_out = "Run without drop to see what is wrong with the first."
+    if not rows and not dropped:
+        raise catalog.nothing_selected()
+    if not rows:
+        reasons = ", ".join(f"{count:,} {reason}" for reason, count in dropped.items())
+        raise DataError(f"No rows to pack: all were dropped ({reasons}).\n{way_out}")
+    if dropped.get("ragged", 0) > rows:  # Then it is probably the first rows, which set the shape, that are odd.
+        raise DataError(
+            f"{dropped['ragged']:,} rows have other frames than the {rows:,} that would be left.\n{way_out}"
+        )
 
 
 def _label_figures(batch_labels: Array | None) -> dict[str, int]:

@@ -25,6 +25,11 @@ def offsets_of(lengths: Array) -> Array:
     return offsets
 
 
+def divide_up(numbers: Any, divisor: Any) -> Any:
+    """For signed numbers."""
+    return -(-numbers // divisor)
+
+
 def round_up(lengths: Any, multiple: Any) -> Any:
     """The smallest multiple that holds each length; 0 stays 0."""
     return (lengths + (multiple - 1)) // multiple * multiple

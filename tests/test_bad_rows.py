@@ -19,7 +19,7 @@ FAULTS = [
     (GOOD, None, "null", "column 'y': the value is null"),
     ([[1.0, math.nan], [1.0, 2.0]], [0, 1], "nan", "column 'x': it holds nan.\nPass --allow-nan"),
     ([[1.0, 2.0], [1.0, -math.inf]], [0, 1], "nan", "column 'x': it holds -inf"),
-    ([[1.0, 2.0, 3.0], [1.0]], [0, 1], "ragged", "column 'x': a frame has 3 values, where others have 2"),
+    ([[1.0, 2.0, 3.0], [1.0]], [0, 1], "ragged", "column 'x': a frame has 3 values, where the first rows have 2"),
     (GOOD, [0], "unequal-lengths", "column 'y': 1 element, but 'x' has 2.\nPass --unaligned"),
     (
         GOOD,
@@ -143,3 +143,8 @@ def test_a_mask_must_match_its_target(make):
         make({"x": [[1, 2]], "y": [[1, 1]], "m": [True]}, target="y", target_mask="m")
     pack = make({"x": [[1], [2]], "y": [4, 5], "m": [False, True]}, target="y", target_mask="m")
     assert oracle.column_of(pack, "y") == [-100, 5]
+
+
+def test_ctc_leaves_out_ignored_labels(make):
+    columns = {"x": [[0] * 2, [0] * 2], "y": [[1, 2, -100, -100], [1, -100, 1]]}
+    assert list(oracle.rows_of(make(columns, target="y", ctc_stride=1, bad_rows="drop"), "y")) == [0]

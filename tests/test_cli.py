@@ -86,3 +86,7 @@ def test_a_terminal_gets_bars(source, tmp_path):
 def test_shell_completion(cli):
     words = {"_SEQBATCH_COMPLETE": "bash_complete", "COMP_WORDS": "seqbatch pack --layout t", "COMP_CWORD": "3"}
     assert cli(env=os.environ | words).stdout == "plain,time-major\n"
+
+
+def test_a_second_target_is_refused(source, cli):
+    assert "takes one column" in cli("plan", source, "--target", "x", "--target", "y", code=2).stderr

@@ -128,7 +128,8 @@ def test_a_column_wins_over_a_folder_of_its_name(write, make):
 @pytest.mark.parametrize(
     ("values", "wanted"),
     [
-        (pa.array([1, None, 2], pa.int8()), ["2", "999"]),
+        (pa.array([1, None, 2], pa.int8()), 2),
+        (pa.array([1, None, 2]).cast(pa.float16()), 2),
         (pa.array([False, None, True]), True),
         (pa.array([0.5, None, 1.5]), 1.5),
         (pa.array(["a", None, "b"]).dictionary_encode(), "b"),
@@ -164,3 +165,24 @@ def test_small_files_are_read_together_and_keep_their_places(write, make):
     part(4, [[1], None])
     with pytest.raises(DataError, match=r"4\.parquet, row 1 \(row 9 of all sources\)"):
         make(folder)
+
+
+def test_each_wanted_value_must_occur(tree, make):
+    with pytest.raises(DataError, match="No row has 'month' = '1'"):
+        make(tree("month=01/p.parquet", "month=10/p.parquet"), where=["month=1", "month=10"])
+    with pytest.raises(DataError, match="No row has 's' = 'tset'"):
+        make({"x": [[1], [2]], "s": ["train", "test"]}, where={"s": ["train", "tset"]})
+    with pytest.raises(UsageError, match="at least one value"):
+        make({"x": [[1]], "s": ["a"]}, where={"s": []})
+
+
+def test_one_partition_of_a_table_is_refused(tree, make):
+    with pytest.raises(DataError, match="Delta Lake table"):
+        make(tree("p=1/part.parquet", "_delta_log/0.json") / "p=1")
+
+
+@pytest.mark.parametrize("name", ["000001_0", "part-00001", "b.parquet.gzip"])
+def test_an_empty_part_with_no_suffix_is_an_error(name, tree, make):
+    (tree("000000_0") / name).touch()
+    with pytest.raises(DataError, match=f"{name}: .* empty"):
+        make(tree())

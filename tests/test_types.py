@@ -210,3 +210,37 @@ def test_a_column_named_like_a_batch_key_is_refused(name, make):
         make(
             {"x": ROWS, "y": [0] * 3, name: [1] * 3}, target="y", num_classes=1, keep=name, fill_to=4, too_long="split"
         )
+
+
+def test_sparks_far_dates_do_not_wrap(write, make):
+    day = datetime.datetime(9999, 12, 31)
+    source = write({"x": [[1]], "t": [day]}, use_deprecated_int96_timestamps=True, store_schema=False)
+    assert oracle.column_of(make(source, keep="t"), "t") == [day]
+
+
+def test_json_integers_are_never_rounded(make):
+    assert oracle.column_of(make(json_column(f"[{2**53 + 1}]")), "x") == [[2**53 + 1]]
+    assert oracle.column_of(make(json_column("[0.12345678901234566]")), "x") == [[0.12345678901234566]]
+    with pytest.raises(DataError, match="would be rounded"):
+        make(json_column(f"[{2**64 - 1}]"))
+
+
+def test_a_part_of_nulls_may_be_shallower_but_not_deeper(write, make):
+    structs = write({"m": [[{"k": 7}]]})
+    for nothing in (None, [], [None]):
+        assert oracle.rows_of(make([write({"m": [nothing]}), structs], input="m.k", bad_rows="drop"), "m.k") == {1: [7]}
+    with pytest.raises(DataError, match="but list of list of null"):
+        make([write({"x": [[[]]]}), write({"x": [[7, 8]]})])
+
+
+def test_most_rows_are_not_dropped_for_the_shape_of_the_first(make):
+    with pytest.raises(DataError, match="50 rows have other frames than the 9"):
+        make({"x": [[[1, 2, 3]]] * 9 + [[[1, 2]]] * 50}, bad_rows="drop")
+
+
+def test_a_batch_key_that_is_not_in_use_is_free(make):
+    pack = make(
+        {"x": [[1]], "target_index": ["a"], "start": [5], "segment_ids": [6]},
+        keep=["target_index", "start", "segment_ids"],
+    )
+    assert (pack[0]["target_index"], pack[0]["start"].tolist(), pack[0]["segment_ids"].tolist()) == (["a"], [5], [6])

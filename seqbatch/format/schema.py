@@ -91,6 +91,10 @@ class Schema:
     def by_name(self) -> dict[str, Column]:
         return {column.name: column for column in self.columns}
 
+    @property
+    def target_column(self) -> Column | None:
+        return None if self.target is None else self.by_name[self.target]
+
     @cached_property
     def sequences(self) -> tuple[Column, ...]:
         return tuple(column for column in self.columns if column.sequence)

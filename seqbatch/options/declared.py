@@ -70,7 +70,7 @@ class Options:
         by_column(kinds.NUMBER), _EMPTY, "What fills padding. Default: 0, or -100 in an integer target."
     )
     dtype: Mapping[str, str] = _option(
-        by_column(choice(*NUMBER_TYPES, metavar="TYPE")), _EMPTY, "Store as TYPE. Floats may round; all else must fit."
+        by_column(choice(*NUMBER_TYPES, metavar="TYPE")), _EMPTY, "Store as TYPE. Only a float type may round."
     )
     frame_size: Mapping[str, int] = _option(by_column(integer("D")), _EMPTY, "A flat list that is really T x D.")
     vocab: Mapping[str, str] = _option(kinds.FILE_BY_COLUMN, _EMPTY, "Strings to ids, by position in a JSON list.")

@@ -70,6 +70,8 @@ def _number(value: Any, _: Path) -> int | float:
 
 def _wanted_values(value: object, _: Path) -> tuple[str, ...]:
     values = value if isinstance(value, list | tuple) else [value]
+    if not values:
+        raise ValueError("needs at least one value for each column.")
     return tuple(str(each).lower() if isinstance(each, bool) else str(each) for each in values)
 
 

@@ -10,7 +10,7 @@ from seqbatch.planner.histogram import Histogram
 from seqbatch.planner.lines import fill_lines
 from seqbatch.planner.rules import Budget, budget_cuts, equal_element_cuts
 from seqbatch.planner.shapes import Buckets, Shapes
-from seqbatch.ragged import CACHED_ROWS, Array, bounded_ranges, copy_runs, offsets_of, round_up, spans
+from seqbatch.ragged import CACHED_ROWS, Array, bounded_ranges, copy_runs, divide_up, offsets_of, round_up, spans
 from seqbatch.shuffle import Shuffle, sorted_order
 
 
@@ -35,6 +35,10 @@ class Plan(NamedTuple):
     """The rows, batch after batch."""
     batches: Batches
 
+    def sums(self, counts: Array) -> Array:
+        """From a number for each row to one for each batch."""
+        return _reduce_runs(np.add, counts, self.order, offsets_of(self.batches.counts))
+
 
 def plan_batches(lengths: list[Array], options: Options) -> Plan:
     """`lengths` has an array for each group of aligned columns; the first is the first input's."""
@@ -45,7 +49,7 @@ def plan_batches(lengths: list[Array], options: Options) -> Plan:
     return plan
 
 
-def reduce_runs(reduce: np.ufunc, values: Array, order: Array, offsets: Array) -> Array:
+def _reduce_runs(reduce: np.ufunc, values: Array, order: Array, offsets: Array) -> Array:
     """`reduce` over each run of `values[order]`, as int64, without holding all of that. No run is empty."""
     result = np.empty(len(offsets) - 1, np.int64)
     for start, stop in bounded_ranges(np.diff(offsets), CACHED_ROWS):
@@ -71,7 +75,7 @@ def _plan_rows(lengths: list[Array], options: Options, ties: Shuffle | None) -> 
         if len(lengths) == 1:
             longest = [histogram.lengths[histogram.offsets.searchsorted(offsets[1:]) - 1]]
         else:
-            longest = [reduce_runs(np.maximum, group, order, offsets) for group in lengths]
+            longest = [_reduce_runs(np.maximum, group, order, offsets) for group in lengths]
         return np.array(round_up(np.array(longest), options.multiple))
 
     offsets, heights, widths = _shapes(histogram, widths_of, options)
@@ -119,19 +123,21 @@ def _unaligned_keys(lengths: list[Array], multiple: int) -> tuple[Array, Histogr
     """
 
     def steps(span: slice) -> tuple[Array, Array]:
-        first, *others = (-(-group[span].astype(np.int64) // multiple) for group in lengths)
+        first, *others = (divide_up(group[span].astype(np.int64), multiple) for group in lengths)
         return first, np.maximum.reduce(others)
 
     keys = np.empty(len(lengths[0]), np.uint32)
     for span in spans(len(keys)):
         keys[span] = np.maximum(*steps(span))
     widest = Histogram.of(keys)
-    reach, levels = int(widest.lengths[-1]), 2**32 // len(widest.lengths)
+    reach = int(widest.lengths[-1])
+    leads = 2 * reach + 1
+    levels = min(leads, 2**32 // len(widest.lengths), 2**30)  # Leads share a level only if 32 bits are too few.
     for span in spans(len(keys)):
         first, other = steps(span)
         rank = widest.lengths.searchsorted(keys[span])
         lead = (first - other) * (1 - 2 * (rank & 1))
-        keys[span] = rank * levels + (lead + reach) * min(levels, 2 * reach + 1, 2**30) // (2 * reach + 1)
+        keys[span] = rank * levels + (lead + reach) * levels // leads
     return keys, Histogram(widest.lengths * multiple, widest.counts)
 
 

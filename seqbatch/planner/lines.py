@@ -5,7 +5,7 @@ from bisect import bisect_left, insort
 import numpy as np
 
 from seqbatch.planner.histogram import Histogram
-from seqbatch.ragged import Array
+from seqbatch.ragged import Array, divide_up
 
 
 class _OpenLines:
@@ -28,7 +28,7 @@ class _OpenLines:
         index = bisect_left(self._rooms, length)
         if index == len(self._rooms):
             first = self._started
-            self._started += -(-rows // (self._width // length))
+            self._started += divide_up(rows, self._width // length)
             return self._width, range(first, self._started)
         room = self._rooms[index]
         lines = self._ranges[room].pop()

@@ -6,7 +6,7 @@ import numpy as np
 
 from seqbatch.limits import MAX_ROWS
 from seqbatch.planner.histogram import Histogram
-from seqbatch.ragged import Array, offsets_of
+from seqbatch.ragged import Array, divide_up, offsets_of
 
 
 class Budget(NamedTuple):
@@ -25,13 +25,13 @@ class Budget(NamedTuple):
 
 def equal_element_cuts(histogram: Histogram, batch_size: int) -> Array:
     """Batch k of n ends at the first row where the running sum of lengths reaches k (S - 1/2) / n."""
-    batches = -(-histogram.rows // batch_size)
+    batches = divide_up(histogram.rows, batch_size)
     k = np.arange(1, batches + 1)
     whole, rest = divmod(2 * histogram.elements - 1, 2 * batches)  # k (2S - 1) itself can pass int64.
-    goals = k * whole - (-k * rest // (2 * batches))
+    goals = k * whole + divide_up(k * rest, 2 * batches)
     sums = offsets_of(histogram.lengths * histogram.counts)
-    bins = sums.searchsorted(goals) - 1
-    stops = histogram.offsets[bins] - (sums[bins] - goals) // histogram.lengths[bins]
+    bins = sums.searchsorted(goals) - 1  # The length among whose rows each goal is reached.
+    stops = histogram.offsets[bins] + divide_up(goals - sums[bins], histogram.lengths[bins])
     return np.append(0, stops[np.diff(stops, prepend=0) > 0])
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from seqbatch.planner.histogram import Histogram
 from seqbatch.planner.rules import Budget
-from seqbatch.ragged import Array, offsets_of, ranks_within, round_up
+from seqbatch.ragged import Array, divide_up, offsets_of, ranks_within, round_up
 
 _MOST_EDGES = 2048
 
@@ -51,8 +51,8 @@ class Buckets:
 
     def _divided(self, rows: Array, capacity: Array) -> tuple[Array, Array]:
         """The fewest batches for a bucket, and then the least height that still holds its rows."""
-        batches = -(-rows // capacity)
-        return batches, round_up(-(-rows // batches), self._row_multiple)
+        batches = divide_up(rows, capacity)
+        return batches, round_up(divide_up(rows, batches), self._row_multiple)
 
     def best(self) -> Shapes:
         path = [len(self._offsets) - 1]

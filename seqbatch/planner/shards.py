@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from seqbatch.errors import UsageError
-from seqbatch.format.schema import POSITION_IDS, SEGMENT_IDS, TARGET_INDEX, BatchArray, Schema
+from seqbatch.format.schema import POSITION_IDS, SEGMENT_IDS, BatchArray, Schema
 from seqbatch.format.shard import ALIGNMENT, TABLE_FIELDS, ShardLayout, most_framing_bytes
 from seqbatch.planner.batches import Batches
 from seqbatch.ragged import Array, bounded_ranges, offsets_of, round_up
@@ -66,9 +66,8 @@ class Extents(NamedTuple):
     def with_index_dtype(self) -> "Extents":
         """With the narrowest type that can index the predictions for every batch."""
         schema = self.schema
-        if TARGET_INDEX not in self.sizes:
+        if schema.target is None or not schema.num_classes:
             return self
-        assert schema.target is not None and schema.num_classes
         scores = int(self.items(schema.target, schema.by_name[schema.target].frame).max()) * schema.num_classes
         if scores >= 2**63:
             raise UsageError(f"A batch would have {scores:,} scores, too many to index. Lower --num-classes.")

@@ -8,7 +8,7 @@ length does not follow the step.
 
 import numpy as np
 
-from seqbatch.ragged import Array, offsets_of, ranks_within
+from seqbatch.ragged import Array, divide_up, offsets_of, ranks_within
 from seqbatch.shuffle import Shuffle
 
 WINDOW_BLOCKS = 64
@@ -18,8 +18,8 @@ _MOST_BLOCKS = 1 << 14
 class Order:
     def __init__(self, batches: int, *key: int | str) -> None:
         self._key = key
-        self.block_batches = -(-batches // _MOST_BLOCKS)
-        blocks = Shuffle(*key, "blocks").permutation(-(-batches // self.block_batches))
+        self.block_batches = divide_up(batches, _MOST_BLOCKS)
+        blocks = Shuffle(*key, "blocks").permutation(divide_up(batches, self.block_batches))
         self._starts = blocks.astype(np.int64) * self.block_batches
         self._sizes = np.minimum(self.block_batches, batches - self._starts)
         self._window_offsets = np.append(offsets_of(self._sizes)[:-1:WINDOW_BLOCKS], batches)

@@ -1,7 +1,7 @@
 """All the source files, seen as one table: its columns and their types, its filter, and its units of work."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property, partial
 
 import numpy as np
@@ -16,6 +16,7 @@ from seqbatch.source.files import SourceFile
 from seqbatch.source.leaves import JSON, NULL, Leaf, leaves_of
 from seqbatch.source.nested import column_of
 from seqbatch.source.parquet import CHUNK_VALUES, Footer, Unit, join_small_units, read_chunks, read_footer
+from seqbatch.source.selection import Where, wanted_rows
 from seqbatch.storage import LocalPath
 from seqbatch.workers import Context, Workers
 
@@ -24,8 +25,6 @@ _LOCAL_FOOTERS_A_TASK, _REMOTE_FOOTERS_A_TASK = 1000, 16
 """A local footer takes the GIL for longer than the disk, so threads pay only for very many."""
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
-
-Where = Mapping[str, tuple[str, ...]]
 
 
 class Catalog:
@@ -48,6 +47,9 @@ class Catalog:
         for column in self.where:
             if (leaf := self.leaf(column)).levels:
                 raise UsageError(f"--where needs one value a row, but column {column!r} is a {leaf.type_text}.")
+            if len(self.where[column]) > 1:  # A value alone that matches nothing leaves no rows, which is an error too.
+                for value in self.where[column]:
+                    self._require_match(column, value)
 
     @classmethod
     def read(cls, files: list[SourceFile], options: Options, workers: Workers) -> "Catalog":
@@ -79,6 +81,12 @@ class Catalog:
     def _pruned(self, footer: Footer) -> bool:
         keys = {key: value for key, value in footer.file.partition().items() if key not in footer.columns}
         return any(keys[column] not in values for column, values in self.where.items() if column in keys)
+
+    def _require_match(self, column: str, value: str) -> None:
+        in_paths = (footer.file.partition().get(column) for footer in self.footers if column not in footer.columns)
+        in_files = (unit for unit in self.units([column]) if column in unit.footer.columns)
+        if value not in in_paths and not any(wanted_rows(unit, {column: (value,)}).any() for unit in in_files):
+            raise DataError(f"No row has {column!r} = {value!r}. Correct that --where, or leave it out.")
 
     def _require_known(self, name: str) -> None:
         if name not in self.names:
@@ -116,7 +124,8 @@ class Catalog:
         common = first
         for leaf in others:
             dtype = _promoted(common.dtype, leaf.dtype)
-            if dtype is None or (len(leaf.levels) != len(first.levels) and leaf.dtype != NULL):
+            missing_levels = len(first.levels) - len(leaf.levels)  # A part with only nulls may lack inner lists.
+            if dtype is None or missing_levels < 0 or (missing_levels and leaf.dtype != NULL):
                 raise DataError(
                     f"Column {name!r} is {first.type_text} in {seen[first].location}, "
                     f"but {leaf.type_text} in {seen[leaf].location}.\nRewrite one, or pack them apart."

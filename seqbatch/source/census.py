@@ -13,10 +13,10 @@ from seqbatch.errors import DataError, UsageError
 from seqbatch.options import Options
 from seqbatch.ragged import Array
 from seqbatch.source.arrow import from_numbers, numbers, plain_strings
-from seqbatch.source.catalog import Catalog, Where
+from seqbatch.source.catalog import Catalog
 from seqbatch.source.files import find_files
 from seqbatch.source.parquet import Unit, reading
-from seqbatch.source.selection import selected_chunks
+from seqbatch.source.selection import Where, selected_chunks
 from seqbatch.source.symbols import characters
 from seqbatch.workers import Context, Workers
 

@@ -120,7 +120,7 @@ def _frame(name: str, leaf: Leaf, sequence: bool, catalog: Catalog, options: Opt
         if not sequence or len(leaf.levels) != 1:
             raise UsageError(f"--frame-size is for a sequence stored as one flat list, which {name!r} is not.")
         return (options.frame_size[name],)
-    declared = leaf.levels[sequence:]
+    declared = leaf.levels[1:] if sequence else leaf.levels
     if 0 in declared:
         raise DataError(f"Column {name!r} has frames of size 0, so it holds nothing. Leave it out.")
     if None not in declared:
@@ -153,7 +153,8 @@ def _check_target(target: Column, catalog: Catalog, options: Options) -> None:
         raise UsageError(f"--ctc-stride needs a sequence of labels, which the target {target.name!r} is not.")
     if options.target_mask is not None:
         mask = catalog.leaf(options.target_mask)
-        if len(mask.levels) != target.sequence or mask.dtype not in (*NUMBER_TYPES, NULL):
+        depth = len(mask.levels) + (options.target_mask in options.frame_size)
+        if depth != int(target.sequence) or mask.dtype not in (*NUMBER_TYPES, NULL):
             each = "step" if target.sequence else "row"
             raise UsageError(
                 f"--target-mask needs a bool or number for each {each} of the target, "

@@ -13,11 +13,10 @@ from seqbatch.options import Options
 from seqbatch.ragged import Array
 from seqbatch.rows import Ragged, Rows, held_dtype
 from seqbatch.source import labels, long_rows
-from seqbatch.source.catalog import Where
 from seqbatch.source.fields import Field, read_field
 from seqbatch.source.parquet import Unit, reading
 from seqbatch.source.screen import DROP_HINT, Screen
-from seqbatch.source.selection import Chunk, selected_chunks
+from seqbatch.source.selection import Chunk, Where, selected_chunks
 from seqbatch.source.symbols import Vocabulary
 from seqbatch.text import counted
 
@@ -103,11 +102,12 @@ class Decoder:
         def screen(policy: str) -> Screen:
             return Screen(unit, rows.fixed[ROW][:, 0], alive, omissions, drop=policy == "drop")
 
-        bad, long = screen(options.bad_rows), screen(options.too_long)
+        # The screens share `alive`, so a row is listed once. A label's fault is raised later, from the tally.
+        label, long, bad = screen(options.bad_rows), screen(options.too_long), screen(options.bad_rows)
         if schema.target is not None and schema.num_classes:
             if rows.values(schema.target).dtype.kind not in "iu":
                 rows = rows.with_values(schema.target, self._checked_cast(rows, schema.target, "int64", unit))
-            labels.reject_out_of_range(rows, schema.target, schema.num_classes, screen(options.bad_rows), tally)
+            labels.reject_out_of_range(rows, schema.target, schema.num_classes, label, tally)
         if options.too_long in ("error", "drop"):
             long_rows.reject_long(rows, schema, options, long)
         if schema.target is not None and options.ctc_stride:

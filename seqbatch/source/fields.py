@@ -79,7 +79,7 @@ def _reject_ragged(nested: Nested, column: Column, screen: Screen) -> None:
         sizes = np.diff(nested.levels[depth])
         odd = np.flatnonzero(sizes != expected)
         what, way_out = ("a frame", "Mend the data") if column.sequence else ("a kept list", "Make it an --input")
-        problem = f"where others have {expected:,}.\n{way_out}, or {DROP_HINT}."
+        problem = f"where the first rows have {expected:,}.\n{way_out}, or {DROP_HINT}."
         rows = nested.rows_of(depth, odd)
         screen.reject(column.name, "ragged", rows, lambda i: f"{what} has {counted(sizes[odd[i]], 'value')}, {problem}")
 

@@ -11,7 +11,8 @@ from seqbatch.storage import Location, Stat, locate
 
 _PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
 _OTHER_SUFFIXES = (".json", ".jsonl", ".md", ".npz")
-_MARKERS = ("_SUCCESS", "_temporary", "_metadata", "_common_metadata")
+_MARKER = re.compile(r"_(SUCCESS|temporary|metadata|common_metadata|committed_.*|started_.*)")
+_PART_NAME = re.compile(r"\d+_\d+.*|part-.*|.*\.parquet\..*")
 _TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _WILDCARD = re.compile(r"[*?\[]")
@@ -36,7 +37,7 @@ def find_files(sources: Iterable[str]) -> list[SourceFile]:
     for location in map(locate, sources):
         with explaining_os_errors(f"read {location}"):
             found = sorted(_expand(location), key=lambda file: file.location.path)
-        if not found and location.name not in _MARKERS:
+        if not found and not _MARKER.fullmatch(location.name):
             raise DataError(f"{location}: no Parquet files there. Check the path.")
         for file in found:
             if (first := files.setdefault(file.stat.identity, file)) is not file:
@@ -48,7 +49,7 @@ def find_files(sources: Iterable[str]) -> list[SourceFile]:
 
 
 def _expand(location: Location) -> Iterator[SourceFile]:
-    if location.name in _MARKERS:  # The shell's `folder/*` names these too.
+    if _MARKER.fullmatch(location.name):  # The shell's `folder/*` names these too.
         return
     if stat := location.stat():
         yield from _under(location) if stat.is_folder else [SourceFile(location, stat)]
@@ -64,7 +65,20 @@ def _expand(location: Location) -> Iterator[SourceFile]:
         yield from {file.location.path: file for file in _matching(root, patterns)}.values()
 
 
+def _table_error(folder: Location, table: str) -> DataError:
+    return DataError(
+        f"{folder} is part of a {table} table, whose folder also holds deleted and replaced rows.\n"
+        "Export the table to plain Parquet, or name its current files."
+    )
+
+
 def _under(folder: Location) -> Iterator[SourceFile]:
+    root = folder
+    while "=" in root.name:  # One partition of a table is no safer than the whole.
+        root = root.parent
+        for log, table in _TABLE_LOGS.items():
+            if (root / log).stat():
+                raise _table_error(folder, table)
     return _matching(folder, ["*"])
 
 
@@ -76,10 +90,7 @@ def _matching(folder: Location, patterns: list[str]) -> Iterator[SourceFile]:
     for child, stat in folder.children():
         name = child.name
         if table := _TABLE_LOGS.get(name) or (name.endswith(".metadata.json") and "Iceberg"):
-            raise DataError(
-                f"{folder} belongs to a {table} table, whose folder also holds deleted and replaced rows.\n"
-                "Export the table to plain Parquet, or name its current files."
-            )
+            raise _table_error(folder, table)
         hidden = name.startswith(".") or (name.startswith("_") and "=" not in name)
         if (hidden and pattern[0] != name[0]) or not (name == pattern or fnmatchcase(name, pattern)):
             continue
@@ -100,7 +111,9 @@ def _is_data(file: Location, stat: Stat | None, *, chosen: bool) -> bool:
         raise DataError(f"{file} is a broken link, or was just removed. Mend it or remove it.")
     if chosen or name.endswith(_PARQUET_SUFFIXES):
         return True
-    if not stat.bytes or file.read(0, 4) != b"PAR1":
+    if not stat.bytes:  # An empty part is an error, and any other empty file is no business of ours.
+        return bool(_PART_NAME.fullmatch(name))
+    if file.read(0, 4) != b"PAR1":
         return False
     if "." in name:
         raise DataError(

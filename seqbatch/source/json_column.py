@@ -11,6 +11,8 @@ from seqbatch.source.files import SourceFile
 from seqbatch.source.leaves import leaves_of
 from seqbatch.text import printable
 
+_LONG_INTEGER = r"[:,\[]\s*-?\d{16,}\s*[,\]}]"
+
 
 def parse_json(texts: Any, file: SourceFile, column: str) -> Any:
     """The Arrow array that a chunk's JSON texts spell, in the type that they imply."""
@@ -34,6 +36,8 @@ def parse_json(texts: Any, file: SourceFile, column: str) -> Any:
         leaf = next(leaves_of(values.type), None)
         if leaf is None or leaf.fields or len(values) != len(texts):
             raise ValueError("a value is not a number, a string or a list of those")
+        if leaf.dtype == "float64" and pc.match_substring_regex(lines, _LONG_INTEGER).true_count:
+            raise ValueError("an integer of 16 digits or more would be rounded to a float")
         if leaf.dtype.startswith("datetime"):  # Arrow takes strings that look like dates for dates.
             strings = pa.string()
             for _ in leaf.levels:

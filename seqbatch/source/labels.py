@@ -6,7 +6,7 @@ from seqbatch.casts import stored_number
 from seqbatch.errors import DataError
 from seqbatch.format.schema import IGNORE, Column, is_integer
 from seqbatch.limits import MAX_COUNTED_LABEL
-from seqbatch.ragged import Array, run_sums
+from seqbatch.ragged import Array, divide_up, offsets_of, run_sums
 from seqbatch.rows import Rows
 from seqbatch.source.screen import DROP_HINT, Screen
 
@@ -89,12 +89,14 @@ def reject_out_of_range(rows: Rows, target: str, classes: int, screen: Screen, t
 def reject_impossible_ctc(rows: Rows, target: str, stride: int, screen: Screen) -> None:
     """CTC needs a frame for each label, and one more for a blank between two equal ones."""
     labels, offsets = rows.values(target).reshape(-1), rows.item_offsets(target)
+    if not (real := labels != IGNORE).all():
+        labels, offsets = labels[real], offsets_of(real)[offsets]
     repeats = np.zeros(len(labels) + 1, bool)
     repeats[1:-1] = labels[1:] == labels[:-1]
     repeats[offsets] = False
     needed = np.diff(offsets) + run_sums(repeats[:-1], offsets)
     steps = rows.groups[0].lengths
-    frames = -(-steps // stride)
+    frames = divide_up(steps, stride)
     bad = np.flatnonzero(frames < needed)
 
     def explain(index: int) -> str:

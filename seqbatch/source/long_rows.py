@@ -5,7 +5,7 @@ import numpy as np
 from seqbatch.format.omissions import new_omissions
 from seqbatch.format.schema import ROW, START, Schema
 from seqbatch.options import Options
-from seqbatch.ragged import Array, ranks_within
+from seqbatch.ragged import Array, divide_up, ranks_within
 from seqbatch.rows import Ragged, Rows
 from seqbatch.source.screen import Screen
 
@@ -37,7 +37,7 @@ def truncate(rows: Rows, limit: int, omissions: list[Array]) -> Rows:
 def split(rows: Rows, limit: int, omissions: list[Array]) -> Rows:
     """Each piece becomes a row, with its `start` in the source row. The sequences' values stay where they are."""
     sequences, *strings = rows.groups
-    pieces = -(-sequences.lengths // limit)
+    pieces = divide_up(sequences.lengths, limit)
     owners, starts = np.repeat(np.arange(rows.num_rows), pieces), ranks_within(pieces) * limit
     omissions.append(new_omissions(rows.fixed[ROW][pieces > 1, 0], "split"))
     cut = Ragged.packed(sequences.values, np.minimum(sequences.lengths[owners] - starts, limit))

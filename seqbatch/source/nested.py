@@ -17,7 +17,7 @@ class Nested(NamedTuple):
 
     levels: list[Array]
     values: Any
-    """An Arrow array, at the greatest depth."""
+    """At the greatest depth: an Arrow array, or the NumPy bytes or code points of strings."""
     nulls: list[tuple[int, Array]]
     """(depth, positions)"""
 

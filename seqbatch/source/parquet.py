@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from seqbatch.errors import DataError
 from seqbatch.source.files import SourceFile
-from seqbatch.source.leaves import JSON, Leaf, leaves_of
+from seqbatch.source.leaves import JSON, NULL, Leaf, leaves_of
 from seqbatch.storage import LocalPath
 from seqbatch.text import printable
 
@@ -109,6 +109,7 @@ def _opened(file: SourceFile) -> Iterator[Any]:
             buffer_size=buffer_bytes,
             page_checksum_verification=True,
             arrow_extensions_enabled=True,
+            coerce_int96_timestamp_unit="us",  # As nanoseconds, Spark's dates past 2262 would wrap around.
         )
 
 
@@ -122,13 +123,16 @@ def read_footer(file: SourceFile, names: Collection[str], *, and_lists: bool) ->
         every = _shared(tuple(".".join(leaf.fields) for leaf in leaves))
         columns: dict[str, Stored] = {}
         for number, (name, leaf) in enumerate(zip(every, leaves, strict=True)):
-            if name in names or (and_lists and (leaf.levels or leaf.dtype == JSON)):
-                if name in columns and leaf.readable:
+            wanted = [name] if name in names or (and_lists and (leaf.levels or leaf.dtype == JSON)) else []
+            if leaf.dtype == NULL:  # A struct that is null throughout a part may have lost its fields.
+                wanted += [field for field in names if field.startswith(f"{name}.") and field not in every]
+            for each in wanted:
+                if each in columns and leaf.readable:
                     leaf = leaf._replace(dtype="the values of two columns of that name")
                 chunks = [group.column(number) for group in groups]
                 text = leaf.dtype in ("str", JSON) and not leaf.levels
                 values = (max(c.num_values, c.total_uncompressed_size if text else 0) for c in chunks)
-                columns[name] = Stored(leaf, metadata.schema.column(number).path, tuple(values))
+                columns[each] = Stored(leaf, metadata.schema.column(number).path, tuple(values))
         return Footer(file, every, columns, tuple(group.num_rows for group in groups), sys.intern(str(fields)))
 
 

@@ -13,6 +13,9 @@ from seqbatch.source.arrow import from_strings, numbers
 from seqbatch.source.nested import Nested, column_of
 from seqbatch.source.parquet import Unit, read_chunks, reading
 
+Where = Mapping[str, tuple[str, ...]]
+"""By column, the values of which a row must have one."""
+
 
 class Chunk(NamedTuple):
     unit: Unit
@@ -25,15 +28,19 @@ class Chunk(NamedTuple):
         return column_of(self.unit.footer, self.batch, len(self.wanted), name, depth)
 
 
-def selected_chunks(
-    unit: Unit, names: Collection[str], where: Mapping[str, tuple[str, ...]], *, start_small: bool = False
-) -> Iterator[Chunk]:
-    """The filter's columns are read first, so a unit with no wanted row is never decoded."""
+def wanted_rows(unit: Unit, where: Where) -> Array:
+    """A bool for each row of the unit. Partition keys are not looked at: they choose whole files."""
     wanted = np.ones(unit.rows, bool)
     for name in where.keys() & unit.footer.columns:
         with reading(unit.footer.file):
             columns = (column_of(unit.footer, batch, rows, name) for rows, batch in read_chunks(unit, [name]))
             wanted &= np.concatenate([_matches(column, name, where[name]) for column in columns])
+    return wanted
+
+
+def selected_chunks(unit: Unit, names: Collection[str], where: Where, *, start_small: bool = False) -> Iterator[Chunk]:
+    """The filter's columns are read first, so a unit with no wanted row is never decoded."""
+    wanted = wanted_rows(unit, where)
     if wanted.any():
         start, chunks = 0, read_chunks(unit, names, start_small=start_small)
         if unit.has_spare_threads:
@@ -53,7 +60,7 @@ def _matches(column: Nested, name: str, values: tuple[str, ...]) -> Array:
     value_type = array.type.value_type if pa.types.is_dictionary(array.type) else array.type
     # Files may differ in width, and a value that one cannot hold is no error.
     value_type = pa.int64() if pa.types.is_integer(value_type) and value_type.bit_width < 64 else value_type
-    value_type = pa.large_string() if pa.types.is_string_view(value_type) else value_type
+    value_type = {pa.string_view(): pa.large_string(), pa.float16(): pa.float32()}.get(value_type, value_type)
     try:
         value_set = from_strings(values).cast(value_type)
     except pa.ArrowException:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,12 +18,20 @@ from seqbatch.source.parquet import Unit
 from seqbatch.workers import Context, Workers
 
 
+class Counts(NamedTuple):
+    """A number for each row."""
+
+    lengths: list[Array]
+    """For each of the schema's groups: elements, or a string's bytes."""
+    labels: Array
+    """Those that are not -100. It is empty where there is no target."""
+
+
 @dataclass
 class Scan:
-    """What planning needs to know of the rows, in pieces until `take_per_row`."""
+    """What planning needs to know of the rows."""
 
-    per_row: list[list[Array]] = field(default_factory=list)
-    """For each piece: the lengths in each of the schema's groups, then the labels a row if there is a target."""
+    pieces: list[Counts] = field(default_factory=list)
     omitted: list[Array] = field(default_factory=list)
     labels: LabelTally = field(default_factory=LabelTally)
     wanted_rows: int = 0
@@ -31,17 +40,17 @@ class Scan:
     """The rows that each unit gave, and what holding them takes."""
 
     def extend(self, later: "Scan") -> None:
-        self.per_row += later.per_row
+        self.pieces += later.pieces
         self.omitted += later.omitted
         self.labels.merge(later.labels)
         self.wanted_rows += later.wanted_rows
         self.unit_rows += later.unit_rows
         self.unit_bytes += later.unit_bytes
 
-    def take_per_row(self) -> list[Array]:
-        """The pieces of `per_row` joined, and let go."""
-        pieces, self.per_row = self.per_row, []
-        return [np.concatenate(each) for each in zip(*pieces, strict=True)]
+    def take_counts(self) -> Counts:
+        """The pieces joined, and let go."""
+        (lengths, labels), self.pieces = zip(*self.pieces, strict=True), []
+        return Counts([np.concatenate(group) for group in zip(*lengths, strict=True)], np.concatenate(labels))
 
 
 class Hold:
@@ -70,15 +79,13 @@ def scan_rows(decoder: Decoder, units: list[Unit], hold: Hold, workers: Workers)
 
 
 def _scan_unit(decoder: Decoder, hold: Hold, unit: Unit, context: Context) -> Scan:
-    schema, scan = decoder.schema, Scan(unit_rows=[0], unit_bytes=[0])
+    scan, target = Scan(unit_rows=[0], unit_bytes=[0]), decoder.schema.target_column
     for rows, omitted, wanted in context.paced(decoder.decode(unit, scan.labels), unit.rows, lambda each: each.wanted):
         scan.omitted.append(omitted)
         scan.wanted_rows += wanted
         if rows.num_rows:
-            per_row = [group.lengths for group in rows.groups]
-            if schema.target is not None:
-                per_row.append(count_labels(rows, schema.by_name[schema.target], scan.labels))
-            scan.per_row.append([narrowed(counts) for counts in per_row])
+            labels = count_labels(rows, target, scan.labels) if target else np.empty(0, np.uint8)
+            scan.pieces.append(Counts([narrowed(group.lengths) for group in rows.groups], narrowed(labels)))
             scan.unit_rows[0] += rows.num_rows
             scan.unit_bytes[0] += rows.held_bytes
             hold.add(rows)
