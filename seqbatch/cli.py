@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import json
 import os
 import signal
@@ -15,8 +16,11 @@ import click
 from seqbatch.errors import SeqbatchError, UsageError, listed
 from seqbatch.options.declared import DECLARED, Options, flag
 from seqbatch.options.kinds import COLUMN
+from seqbatch.storage.uri import is_uri, split_uri
 from seqbatch.text import counted, printable, size_text
 from seqbatch.version import __version__
+
+_STOP_SECONDS = 8
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
@@ -63,12 +67,25 @@ def _completer(kind: Any) -> Any:
 def _options(flags: dict[str, Any]) -> Options:
     from seqbatch.options import load_options
 
-    return load_options({name: value for name, value in flags.items() if value != ()})
+    options = load_options({name: value for name, value in flags.items() if value != ()})
+    if options.scheduler:
+        import logging
+
+        logging.disable()  # Dask logs tracebacks for the failures that are reported here in a line.
+    return options
+
+
+def _local_file(_: click.Context, option: click.Parameter, path: str | None) -> str | None:
+    if path and is_uri(path):
+        raise UsageError(f"{option.opts[0]} takes a path on this machine, not a URI.")
+    return path
 
 
 _sources = click.argument("sources", nargs=-1, metavar="SOURCE...", type=click.Path(readable=False))
 _folder = click.argument("folder", metavar="DIR", type=click.Path(readable=False))
-_report = click.option("--report", metavar="FILE.html", type=click.Path(), help="Also write a page with plots.")
+_report = click.option(
+    "--report", metavar="FILE.html", type=click.Path(), callback=_local_file, help="Also write a page with plots."
+)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
@@ -162,7 +179,13 @@ def verify(folder: str, source: bool, workers: str | None, **flags: bool | None)
 @_sources
 @click.option("--column", metavar="COL", required=True, help="A column of strings, or of lists of them.")
 @click.option("--reserve", metavar="SYM", multiple=True, help="A symbol to list first, such as <pad> or <blank>.")
-@click.option("--extend", metavar="FILE", type=click.Path(), help="Keep this vocabulary's ids, and add to its end.")
+@click.option(
+    "--extend",
+    metavar="FILE",
+    type=click.Path(),
+    callback=_local_file,
+    help="Keep this vocabulary's ids, and add to its end.",
+)
 @click.option("--chars", is_flag=True, help="Count the characters of a plain string.")
 @click.option("--min-count", metavar="N", type=click.IntRange(1), default=1, help="Leave out rarer symbols.")
 @_declared_options(["where", "workers", "quiet"])
@@ -184,12 +207,25 @@ class _Stopped(BaseException):
 
 
 def _stop(number: int, _: object) -> NoReturn:
-    signal.signal(number, signal.SIG_DFL)  # A second one ends the process at once, which is safe too.
+    """Cleaning up may hang on a failing disk or server. Ending without it, as a second signal does, is safe too."""
+    import threading
+
+    signal.signal(number, signal.SIG_DFL)
+    deadline = threading.Timer(_STOP_SECONDS, os._exit, [128 + number])
+    deadline.daemon = True
+    deadline.start()
     raise _Stopped(number)
 
 
+def _without_credentials(message: str) -> str:
+    """click quotes the arguments that it cannot place."""
+    for argument in filter(is_uri, sys.argv):
+        message = split_uri(argument).scrubbed(message)
+    return message
+
+
 def _fail(message: str, exit_code: int) -> NoReturn:
-    click.echo("Error: " + "\n".join(map(printable, message.split("\n"))), err=True)
+    click.echo("\n".join(map(printable, message.rstrip().split("\n"))), err=True)
     sys.exit(exit_code)
 
 
@@ -202,12 +238,13 @@ def main() -> None:
     gc.set_threshold(100_000)  # Importing makes many objects and no garbage.
     atexit.register(gc.freeze)  # Nor is it worth a search at exit.
     try:
-        commands(prog_name="seqbatch")
-    except SeqbatchError as error:
-        _fail(str(error), error.exit_code)
-    except OSError as error:
-        _fail(f"{error}.", 1)
+        commands(prog_name="seqbatch", standalone_mode=False)
+    except click.ClickException as error:
+        error.show(usage := io.StringIO())
+        _fail(_without_credentials(usage.getvalue()), error.exit_code)
+    except (SeqbatchError, OSError) as error:
+        _fail(f"Error: {error}", getattr(error, "exit_code", 1))
     except MemoryError:
-        _fail("Out of memory. Lower --memory or --workers, or raise the process's limit.", 1)
+        _fail("Error: Out of memory. Lower --memory or --workers, or raise the process's limit.", 1)
     except _Stopped as stop:
-        _fail(f"Stopped by {signal.Signals(stop.args[0]).name}. Run again to finish.", 128 + stop.args[0])
+        _fail(f"Error: Stopped by {signal.Signals(stop.args[0]).name}. Run again to finish.", 128 + stop.args[0])

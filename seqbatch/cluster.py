@@ -51,7 +51,14 @@ class Cluster(Workers):
         for outcome in outcomes:
             _result(outcome)
 
-    def _run(self, function: Any, tasks: Sequence[Any], sizes: Sequence[int], collect: Callable[[Any], object]) -> None:
+    def _run(
+        self,
+        function: Any,
+        tasks: Sequence[Any],
+        sizes: Sequence[int],
+        collect: Callable[[Any], object],
+        in_parts: bool,
+    ) -> None:
         def submit(task: object) -> Any:
             future = self._executor.submit(run_task, __version__, self._folders, packed, pickle.dumps(task))
             running.add(future)

@@ -43,10 +43,14 @@ class Job(NamedTuple):
         self._check_unchanged()
 
     def _check_unchanged(self) -> None:
-        changed = [file for file in self.files if file.location.stat() != file.stat]
-        known = {file.location.path for file in self.files}
-        for file in changed or [file for file in find_files(self.options.sources) if file.location.path not in known]:
-            raise SourceChangedError(
-                f"{file.location} {'changed' if changed else 'appeared'} during the run, so no pack was made.\n"
-                "Run again once nothing is writing to the sources."
-            )
+        before = {file.location.address: file for file in self.files}
+        try:
+            now = {file.location.address: file for file in find_files(self.options.sources)}
+        except DataError as error:
+            raise SourceChangedError(f"The sources changed during the run, so no pack was made.\n{error}") from None
+        for address, file in (before | now).items():
+            if address not in before or address not in now or before[address].stat != file.stat:
+                raise SourceChangedError(
+                    f"{file.location} {'changed' if address in before else 'appeared'} during the run, "
+                    "so no pack was made.\nRun again once nothing is writing to the sources."
+                )

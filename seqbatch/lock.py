@@ -12,6 +12,17 @@ from seqbatch.storage.local import sync
 
 LOCK = ".seqbatch-lock"
 
+_held: set[int] = set()
+
+
+def _close_inherited() -> None:
+    """A forked worker would keep the lock after its parent is killed."""
+    while _held:
+        os.close(_held.pop())
+
+
+os.register_at_fork(after_in_child=_close_inherited)
+
 
 @contextmanager
 def locked_folder(folder: LocalPath) -> Iterator[None]:
@@ -19,6 +30,7 @@ def locked_folder(folder: LocalPath) -> Iterator[None]:
     lock = Path(folder.path) / LOCK
     made = [each for each in lock.parents if not each.exists()]
     descriptor = _acquire(lock, folder)
+    _held.add(descriptor)
     try:
         for each in made:
             sync(each.parent)
@@ -27,6 +39,7 @@ def locked_folder(folder: LocalPath) -> Iterator[None]:
         try:
             lock.unlink(missing_ok=True)  # While it is held, so that a run that opened it meanwhile sees it gone.
         finally:
+            _held.discard(descriptor)
             os.close(descriptor)
         if made:
             with suppress(OSError):

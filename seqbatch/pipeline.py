@@ -26,7 +26,7 @@ from seqbatch.source.decoder import Decoder
 from seqbatch.source.parquet import Unit
 from seqbatch.storage import Location
 from seqbatch.tasks.scan import Hold, Scan, scan_rows
-from seqbatch.tasks.schedule import Work, build_shards
+from seqbatch.tasks.schedule import Schedule, Work
 from seqbatch.version import __version__
 from seqbatch.workers import Workers
 
@@ -85,19 +85,21 @@ def plan_pack(job: Job, workers: Workers, device: Device | None = None) -> Plann
 def write_pack(job: Job, publication: Publication, workers: Workers) -> Manifest:
     options, out = job.options, publication.out
     device = _open_device(options)
-    folders = publication.make_folders(options.temp_dir)
-    workers.require_folders(folders)
+    scratch = publication.make_scratch(options.temp_dir)
+    workers.require_folders(scratch)
+    # The sources are checked before any shard is built, so that a killed run never leaves one of mixed data.
     with job.with_steady_sources():
         planned = plan_pack(job, workers, device)
         # With the version and the order in it, shards that another release planned otherwise are never reused.
         tag = digest([job.fingerprint, __version__, crc32(as_bytes(planned.work.order))])[:16]
         names = [shard_name(tag, number) for number in range(len(planned.work.shards))]
-        publication.note([*names, omissions_name(tag)])
-        shards = build_shards(planned.work, [out / name for name in names], folders, device, workers)
-        sources = [
-            file.record() | {"rows": rows} for file, rows in zip(job.files, planned.catalog.file_rows, strict=True)
-        ]
-        listed = _write_omissions(planned, out / omissions_name(tag), folders[0]) if len(planned.omitted) else None
+        reusable = publication.note([*names, omissions_name(tag)])
+        schedule = Schedule(planned.work, [out / name for name in names], reusable, device, workers)
+        schedule.route(scratch)
+    with job.with_steady_sources():
+        shards = schedule.build(scratch)
+    listed = _write_omissions(planned, out / omissions_name(tag), scratch.shards) if len(planned.omitted) else None
+    sources = [file.record() | {"rows": rows} for file, rows in zip(job.files, planned.catalog.file_rows, strict=True)]
     manifest = new_manifest(
         planned.extents.schema,
         shards,

@@ -18,7 +18,9 @@ from seqbatch.errors import PackError, SeqbatchError
 from seqbatch.format.manifest import FILE_NAME, MANIFEST, SIGNATURE, Manifest, decode, encode, read_manifest_bytes
 from seqbatch.job import Job, SourceChangedError
 from seqbatch.lock import LOCK, locked_folder
+from seqbatch.options.declared import flag
 from seqbatch.storage import LocalPath, Location
+from seqbatch.storage.local import Scratch
 
 _JOURNAL, _TEMPORARY, _WORK = ".seqbatch-journal", ".seqbatch-temporary", ".seqbatch-work"
 _SCRATCH_NAME = re.compile(r"\.seqbatch-[0-9a-f]{16}")
@@ -38,11 +40,12 @@ def finished_pack(out: Location, job: Job) -> Manifest | None:
     text = read_manifest_bytes(out)
     if text is None:
         return None
-    if not SIGNATURE.search(text):
-        raise SeqbatchError(f"{out / MANIFEST} was not written by seqbatch. Move it away, or choose another --out.")
     try:
         manifest = decode(text, str(out / MANIFEST))
     except PackError:
+        if not SIGNATURE.match(text):
+            foreign = f"{out / MANIFEST} was not written by seqbatch. Move it away, or choose another --out."
+            raise SeqbatchError(foreign) from None
         if job.options.overwrite:
             return None
         raise
@@ -58,7 +61,7 @@ def _change(manifest: Manifest, job: Job) -> str:
     if changed := [
         name for name in options if name != "vocab" and options[name] != manifest.document["options"].get(name)
     ]:
-        return ", ".join(f"--{name.replace('_', '-')}" for name in changed) + " changed"
+        return ", ".join(map(flag, changed)) + " changed"
     vocabularies = {column.name: column.vocab for column in manifest.schema.columns if column.vocab}
     return "the sources changed" if vocabularies == job.vocabularies else "a vocabulary changed"
 
@@ -90,36 +93,42 @@ class Publication:
         text = read_manifest_bytes(self.out) or b""
         return set(re.findall(rf'"name":\s*"({FILE_NAME.pattern})"', text.decode("latin-1")))
 
-    def make_folders(self, temp_dir: str | None) -> tuple[Path, Path]:
-        """Two empty folders, which may be one: for files until they are installed, and for the spill."""
+    def make_scratch(self, temp_dir: str | None) -> Scratch:
+        """Files are finished inside a local output, so that a rename installs them."""
         self._remove_folders()
-        inside = outside = Path(self.out.path, _WORK) if isinstance(self.out, LocalPath) else None
-        if temp_dir or not outside:
+        inside = Path(self.out.path, _WORK) if isinstance(self.out, LocalPath) else None
+        if inside and not temp_dir:
+            scratch = Scratch(inside, inside)
+        else:
             outside = Path(temp_dir or tempfile.gettempdir(), f".seqbatch-{os.urandom(8).hex()}").absolute()
             self._folders = {str(outside)}
             self._save()
-        folders = inside or outside, outside
-        for folder in folders:
+            scratch = Scratch(inside or outside, outside)
+        for folder in scratch:
             folder.mkdir(parents=True, exist_ok=True)
-        return folders
+        return scratch
 
-    def note(self, names: Iterable[str]) -> None:
-        """Notes the new pack's names, and clears away the unfinished files of any other."""
-        wanted = {*names, *self._published()}
+    def note(self, names: Iterable[str]) -> set[str]:
+        """Notes the new pack's names, and clears away the unfinished files of any other.
+
+        Returns the names that an earlier run vouches for, by the journal or the manifest.
+        """
+        published = self._published()
+        vouched, wanted = self._names | published, published.union(names)
         self._remove(self._names - wanted)
         self._names = wanted
         self._save()
+        return vouched
 
     def commit(self, manifest: Manifest) -> None:
-        sizes = file_sizes(self.out)
-        for name, _ in manifest.file_bytes.items() - sizes.items():
-            raise SeqbatchError(f"{self.out / name} was removed or cut short during the run. Run again.")
+        if lost := manifest.file_bytes.items() - file_sizes(self.out).items():
+            raise SeqbatchError(f"{self.out / min(lost)[0]} was removed or cut short during the run. Run again.")
         (self.out / MANIFEST).replace(encode(manifest.document), self.out / _TEMPORARY)
 
     def clean(self, *, keep_unpublished: bool) -> None:
         self._remove_folders()
         (self.out / _TEMPORARY).remove()
-        unpublished = self._names and (self._names - self._published()) & file_sizes(self.out).keys()
+        unpublished = (self._names - self._published()).intersection(file_sizes(self.out))
         if not (unpublished and keep_unpublished):
             self._remove(unpublished)
             if not any(map(os.path.exists, self._scratch_folders())):  # Or the next run tries again.
@@ -133,7 +142,7 @@ class Publication:
         return [*self._folders, *([(self.out / _WORK).path] if isinstance(self.out, LocalPath) else [])]
 
     def _remove_folders(self) -> None:
-        for folder in self._scratch_folders():
+        for folder in 2 * self._scratch_folders():  # A cluster's task may add a file during the first pass.
             shutil.rmtree(folder, ignore_errors=True)
 
 

@@ -4,7 +4,6 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -33,10 +32,6 @@ class Context:
             self.advance(size(item))
             total -= size(item)
         self.advance(total)
-
-
-class InParts(partial[Result]):
-    """A task function, with its first arguments, that does its work through `Context.map`."""
 
 
 class _SharedContext(Context):
@@ -87,11 +82,15 @@ class Workers:
         collect: Callable[[Result], object],
         *,
         unit: str = "row",
+        in_parts: bool = False,
     ) -> None:
-        """Gives `collect` each task's result, in order. A task advances its context by its size in all."""
+        """Gives `collect` each task's result, in order. A task advances its context by its size in all.
+
+        With `in_parts`, tasks do their work through `Context.map`.
+        """
         self._progress.start(label, sum(sizes), unit)
         try:
-            self._run(function, tasks, sizes, collect)
+            self._run(function, tasks, sizes, collect, in_parts)
         finally:
             self._progress.stop()
 
@@ -103,17 +102,25 @@ class Workers:
         sizes: Sequence[int],
         *,
         unit: str = "row",
+        in_parts: bool = False,
     ) -> list[Result]:
         results: list[Result] = []
-        self.each(label, function, tasks, sizes, results.append, unit=unit)
+        self.each(label, function, tasks, sizes, results.append, unit=unit, in_parts=in_parts)
         return results
 
-    def _run(self, function: Any, tasks: Sequence[Any], sizes: Sequence[int], collect: Callable[[Any], object]) -> None:
+    def _run(
+        self,
+        function: Any,
+        tasks: Sequence[Any],
+        sizes: Sequence[int],
+        collect: Callable[[Any], object],
+        in_parts: bool,
+    ) -> None:
         threads = self.share.threads
         with ExitStack() as stack:
             pool = starters = ThreadPoolExecutor(threads)
             stack.callback(pool.shutdown, cancel_futures=True)
-            if isinstance(function, InParts):  # These mostly wait, for their parts or the disk, so more run at once.
+            if in_parts:  # These mostly wait, for their parts or the disk, so more run at once.
                 starters = ThreadPoolExecutor(2 * threads)
                 stack.callback(starters.shutdown, cancel_futures=True)
             context = _SharedContext(self._progress, pool, threads)

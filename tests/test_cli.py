@@ -10,6 +10,7 @@ import pytest
 
 import seqbatch
 from seqbatch import progress
+from seqbatch.storage.uri import split_uri
 
 OPTIONS = ["--target", "y", "--num-classes", 7, "--max-length", 30, "--too-long", "drop"]
 
@@ -90,3 +91,19 @@ def test_shell_completion(cli):
 
 def test_a_second_target_is_refused(source, cli):
     assert "takes one column" in cli("plan", source, "--target", "x", "--target", "y", code=2).stderr
+
+
+def test_a_uri_in_the_wrong_place_is_refused_and_not_shown(source, cli):
+    uri = "s3://KEYID:hunter2@bucket/a"
+    for arguments in (
+        ["verify", "a", uri],
+        ["plan", source, "--report", uri],
+        ["vocab", source, "--column=id", "--extend", uri],
+    ):
+        assert "hunter2" not in cli(*arguments, code=2).stderr
+
+
+@pytest.mark.parametrize("secret", ["a/b", "a@b", "a+b"])
+def test_a_secret_may_hold_odd_characters(secret):
+    uri = split_uri(f"s3://KEY:{secret}@bucket/v@1?session_token=c+d")
+    assert (uri.login, uri.path, uri.settings) == (f"KEY:{secret}", "bucket/v@1", {"session_token": "c+d"})

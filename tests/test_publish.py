@@ -90,10 +90,10 @@ def test_only_our_own_files_are_removed(source, out, make):
 
 def test_another_programs_manifest_is_never_replaced(source, out):
     out.mkdir()
-    (out / "manifest.json").write_text('{"name": "my app"}')
+    (out / "manifest.json").write_text('{"data": {"format": "seqbatch"}}')
     with pytest.raises(SeqbatchError, match="not written by seqbatch"):
         seqbatch.pack(source, out, overwrite=True, **OPTIONS)
-    assert contents(out) == {"manifest.json": b'{"name": "my app"}'}
+    assert contents(out) == {"manifest.json": b'{"data": {"format": "seqbatch"}}'}
 
 
 def test_a_damaged_manifest_of_ours_is_replaced_on_request(source, out):
@@ -192,7 +192,7 @@ def test_a_source_that_changes_during_the_run_fails_it(change, memory, source, m
 
     builders = schedule._builders
     monkeypatch.setattr(schedule, "_builders", meddling)
-    with pytest.raises(DataError, match=r"parquet (changed|appeared) during the run"):
+    with pytest.raises(DataError, match=r"(changed|appeared) during the run"):
         make(source.parent, target="y", memory=memory)
 
 
@@ -298,3 +298,39 @@ def test_defaults_respect_a_containers_limits(line, files, tmp_path, monkeypatch
 
 def test_kills_at_random_moments(tmp_path):
     assert kill_at_random.main(6, tmp_path).total() == 6
+
+
+@pytest.mark.parametrize("memory", ["1GB", "1kB"])
+def test_no_shard_is_built_from_a_source_that_changed_while_it_was_read(memory, source, make, monkeypatch):
+    def meddling(*arguments):
+        os.utime(source, (1, 1))
+        return builders(*arguments)
+
+    builders = schedule._builders
+    monkeypatch.setattr(schedule, "_builders", meddling)
+    monkeypatch.setattr(schedule, "build_shard", lambda *_: pytest.fail("a kill now would leave this shard for reuse"))
+    with pytest.raises(DataError, match="changed during the run"):
+        make(source, target="y", memory=memory)
+
+
+def test_a_shard_that_nothing_vouches_for_is_rebuilt(write, out):
+    source = write({"x": [[0x41414141]]})
+    seqbatch.pack(source, out)
+    whole, (shard,) = contents(out), out.glob("*.npz")
+    shard.write_bytes(shard.read_bytes().replace(b"AAAA", b"AAAB"))
+    (out / "manifest.json").unlink()
+    seqbatch.pack(source, out)
+    assert contents(out) == whole
+
+
+def test_a_forked_child_does_not_keep_the_lock(source, out):
+    script = """if True:
+        import os, sys, seqbatch.lock, seqbatch.storage
+        with seqbatch.lock.locked_folder(seqbatch.storage.locate(sys.argv[1])):
+            if not os.fork():
+                print(flush=True), sys.stdin.read()
+            os._exit(0)
+    """
+    with subprocess.Popen([sys.executable, "-c", script, out], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as parent:
+        parent.stdout.readline(), parent.wait()
+        assert seqbatch.pack(source, out, target="y")["rows"] == 200

@@ -110,3 +110,10 @@ def test_truth_probability():
     assert seqbatch.truth_probability(-np.log([0.5, 0.125]).sum(), 2) == pytest.approx(0.25)
     with pytest.raises(UsageError):
         seqbatch.truth_probability(0.0, 0)
+
+
+def test_kept_arrays_hold_one_descriptor_a_shard(make):
+    pack = make({"x": [[row] for row in range(150)]}, max_rows=1, shard_size=1)
+    before = len(os.listdir("/dev/fd"))
+    kept = [batch["row"] for _ in range(3) for batch in pack]
+    assert len(kept) == 450 and len(os.listdir("/dev/fd")) <= before + 150

@@ -13,7 +13,7 @@ import pytest
 import torch
 from torch.utils.data import DataLoader
 
-from seqbatch import UsageError
+from seqbatch import DataError, UsageError
 from seqbatch.torch import Dataset, Loader, Sampler, causal_lm
 
 LAYOUTS = ["batch-major", "time-major"]
@@ -168,3 +168,15 @@ def test_causal_lm_on_filled_lines(make):
     assert arguments["max_length_q"] == 4 and "attention_mask" not in arguments
     with pytest.raises(UsageError, match="token ids"):
         causal_lm(make({"x": [[0.5]]})[0])
+
+
+def test_a_loop_that_counts_its_own_steps_gets_every_epoch(pack):
+    loader = Loader(pack)
+    assert [len(list(itertools.islice(loader, 7))) for _ in range(3)] == [7, 7, 7] and loader.epoch == 3
+
+
+def test_uint64_never_wraps(make):
+    hashes = np.array([2**63 + 130], "uint64")
+    assert next(iter(Loader(make({"x": [[1]], "id": hashes}, keep="id"))))["id"].tolist() == [2**63 + 130]
+    with pytest.raises(DataError, match="torch's int64 cannot"):
+        list(Loader(make({"x": oracle.lists([1], hashes)})))

@@ -18,8 +18,8 @@ FORMAT_VERSION = 1
 FILE_NAME = re.compile(r"shard-[0-9a-f]{16}-[0-9]{5,10}\.npz|omissions-[0-9a-f]{16}\.jsonl")
 """The only names that a manifest may hold, and so the only ones that seqbatch reads or removes."""
 
-SIGNATURE = re.compile(rb'"format":\s*"seqbatch"')
-REPACK = "Copy the pack again, or rebuild it with seqbatch pack --overwrite."
+SIGNATURE = re.compile(rb'\s*\{\s*"format":\s*"seqbatch"')
+REPACK = "Copy the pack again; or delete the damaged file, and run seqbatch pack --overwrite to rebuild it."
 
 _COUNT, _CRC = Within(0, 2**63 - 1), Within(0, 2**32 - 1)
 _COLUMN = {

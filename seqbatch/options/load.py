@@ -97,12 +97,12 @@ def _column_conflict(options: Options) -> str | None:
         if getattr(options, name) is not None and options.target is None:
             return f"{flag(name)} needs --target."
     for columns in (options.input + options.keep, (options.target, *options.keep)):
-        for column in (each for each in columns if columns.count(each) > 1):
-            return f"Column {column!r} is named twice among --input, --target and --keep. Name it once."
+        if twice := [each for each in columns if columns.count(each) > 1]:
+            return f"Column {twice[0]!r} is named twice among --input, --target and --keep. Name it once."
     if options.target in options.input and (options.target_mask or options.ctc_stride):
         return "With --target-mask or --ctc-stride the target cannot be an input too. Give it a column of its own."
-    for column in options.unknown.keys() - options.vocab:
-        return f"--unknown needs a --vocab for column {column!r}.{did_you_mean(column, options.vocab)}"
+    if strays := [column for column in options.unknown if column not in options.vocab]:
+        return f"--unknown needs a --vocab for column {strays[0]!r}.{did_you_mean(strays[0], options.vocab)}"
     return None
 
 

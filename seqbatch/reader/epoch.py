@@ -19,6 +19,10 @@ _TAILS = ("repeat", "drop", "uneven")
 Delivered = TypeVar("Delivered")
 
 
+def _as_they_are(batches: Iterator[Batch]) -> Generator[Batch]:
+    yield from batches
+
+
 class Epoch:
     """Iterating goes on from the last batch that was handed out; `len` is the steps left."""
 
@@ -35,7 +39,7 @@ class Epoch:
             raise UsageError(f"With {len(pack)} batches on {world_size} ranks, tail='drop' leaves none. Use 'repeat'.")
         if device not in ("cpu", "cuda"):
             raise UsageError(f"The device is 'cpu' or 'cuda', not {device!r}. For tensors, use seqbatch.torch.")
-        self._deliver: Callable[[Iterator[Batch]], Generator[Batch]] = lambda batches: (batch for batch in batches)
+        self._deliver: Callable[[Iterator[Batch]], Generator[Batch]] = _as_they_are
         if device == "cuda":
             from seqbatch.reader.cupy_link import CupyLink
             from seqbatch.reader.transfer import to_gpu
@@ -84,8 +88,9 @@ class Epoch:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Goes on from a saved state, in its epoch, on any number of ranks."""
-        if any(type(state.get(key)) is not type(value) for key, value in self.state_dict().items()):
-            raise UsageError(f"{state!r} is not the state of an epoch, which has {listed(self.state_dict())}.")
+        own = self.state_dict()
+        if not isinstance(state, Mapping) or any(type(state.get(key)) is not type(own[key]) for key in own):
+            raise UsageError(f"{state!r} is not the state of an epoch, which has {listed(own)}.")
         if state["pack"] != self.pack.identity or not 0 <= state["done"] <= len(self.pack):
             raise UsageError("The state is from another pack, whose batches differ. Open that one, or start anew.")
         if state["seed"] != self.seed:

@@ -14,7 +14,7 @@ from seqbatch.format.manifest import digest, read_manifest
 from seqbatch.reader.batch import Batch
 from seqbatch.reader.epoch import Epoch
 from seqbatch.reader.order import WINDOW_BLOCKS
-from seqbatch.reader.shard import MappedShard
+from seqbatch.reader.shard import MappedShard, Maps
 from seqbatch.storage import LocalPath, locate
 
 _OPEN_SHARDS = 2 * WINDOW_BLOCKS
@@ -38,11 +38,11 @@ class Pack:
         self.schema = self._manifest.schema
         self._first_batches = [0, *accumulate(shard.batches for shard in self._manifest.shards)]
         # A closure and not a method, so that no cycle keeps the maps open once the pack is let go.
-        place, records, checked = self._folder, self._manifest.shards, set[object]()
+        place, records, maps = self._folder, self._manifest.shards, Maps()
         # Batches carry their schema, and may be pickled one by one.
         schema = replace(self.schema, columns=tuple(column._replace(vocab=None) for column in self.schema.columns))
         self._shard = lru_cache(_OPEN_SHARDS)(
-            lambda number: MappedShard(place / records[number].name, schema, records[number], checked)
+            lambda number: MappedShard(place / records[number].name, schema, records[number], maps)
         )
 
     @property

@@ -4,9 +4,11 @@ import mmap
 import os
 import zlib
 from collections.abc import Callable, Iterable, Sequence
+from errno import EMFILE
 from itertools import accumulate, pairwise
 from math import prod
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -70,29 +72,44 @@ class Shard:
         return batch
 
 
-class MappedShard(Shard):
-    """It holds one descriptor, until it and every array cut from it are let go."""
+class Maps:
+    """What outlasts a `MappedShard`, so that opening it again costs no second descriptor and no second checksum."""
 
-    def __init__(self, place: Location, schema: Schema, record: ShardRecord, checked: set[object]) -> None:
-        """`checked` remembers the files whose tables were read whole, so that mapping one again costs little."""
+    def __init__(self) -> None:
+        self.live: WeakValueDictionary[str, mmap.mmap] = WeakValueDictionary()
+        self.checked: set[object] = set()
+
+
+class MappedShard(Shard):
+    """Its map holds one descriptor, until this and every array cut from it are let go."""
+
+    def __init__(self, place: Location, schema: Schema, record: ShardRecord, maps: Maps) -> None:
         super().__init__(place, schema, record)
-        try:
-            with open(place.path, "rb") as file:
-                stat = os.fstat(file.fileno())
-                self.check_size(stat.st_size)
-                self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        except FileNotFoundError:
-            raise self.missing() from None
-        except OSError as error:
-            raise PackError(f"Cannot map {place}: {error.strerror}.") from error
+        live = maps.live.get(record.name)
+        self._map, identity = self._open() if live is None else (live, None)
+        self.check_size(self._map.size())
         self._check_framing()
         self._table, *self._members = (
             np.frombuffer(self._map, member.dtype, prod(member.shape), member.data_offset).reshape(member.shape)
             for member in self.layout.members
         )
-        if (identity := (record.name, stat.st_ino, stat.st_mtime_ns)) not in checked:
+        if identity and identity not in maps.checked:
             self.check_table(self._table)
-            checked.add(identity)
+            maps.checked.add(identity)
+        maps.live[record.name] = self._map
+
+    def _open(self) -> tuple[mmap.mmap, object]:
+        try:
+            with open(self.place.path, "rb") as file:
+                stat = os.fstat(file.fileno())
+                self.check_size(stat.st_size)
+                identity = (self.record.name, stat.st_ino, stat.st_mtime_ns)
+                return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), identity
+        except FileNotFoundError:
+            raise self.missing() from None
+        except OSError as error:
+            hint = " An array keeps its shard open, so copy those that you keep." if error.errno == EMFILE else ""
+            raise PackError(f"Cannot map {self.place}: {error.strerror}.{hint}") from error
 
     def _check_framing(self) -> None:
         self.check_framing(lambda offset, size: self._map[offset : offset + size])

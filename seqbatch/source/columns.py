@@ -26,10 +26,10 @@ def settle_schema(catalog: Catalog, options: Options, vocabularies: Mapping[str,
     names = list(dict.fromkeys(name for name in (*inputs, options.target, *options.keep) if name is not None))
     leaves = {name: catalog.leaf(name) for name in names}
     for option in ("pad_value", "dtype", "frame_size", "vocab", "chars"):
-        for name in (name for name in getattr(options, option) if name not in leaves):
+        if strays := [name for name in getattr(options, option) if name not in leaves]:
             raise UsageError(
-                f"{flag(option)} names column {name!r}, which is not an --input, the --target or kept."
-                + did_you_mean(name, names)
+                f"{flag(option)} names column {strays[0]!r}, which is not an --input, the --target or kept."
+                + did_you_mean(strays[0], names)
             )
     columns = [_column(name, leaves[name], name in inputs, catalog, options, vocabularies.get(name)) for name in names]
     target = next((column for column in columns if column.name == options.target), None)

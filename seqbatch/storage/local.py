@@ -4,7 +4,7 @@ import os
 import stat
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from seqbatch.storage.location import Location, Stat
 from seqbatch.text import printable
@@ -73,6 +73,14 @@ class LocalPath(Location):
     def remove(self) -> None:
         with suppress(FileNotFoundError):
             os.unlink(self.path)
+
+
+class Scratch(NamedTuple):
+    """Two folders that last as long as a run. They may be the same one."""
+
+    shards: Path
+    """For files until they are installed."""
+    spill: Path
 
 
 def sync(path: str | Path) -> None:

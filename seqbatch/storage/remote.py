@@ -30,8 +30,10 @@ def _connect(uri: Uri) -> tuple[Any, str]:
         return filesystem, root.rstrip("/")
     # `from_uri` would retry connection errors alone, and not a busy or failing server.
     settings = uri.settings
-    for key in settings.keys() - set(_S3_SETTINGS):
+    if key := next((key for key in settings if key not in _S3_SETTINGS), None):
         raise UsageError(f"{uri!r}: {key!r} is not an S3 setting.{did_you_mean(key, _S3_SETTINGS)}")
+    if "session_token" in settings and not uri.login:
+        raise UsageError(f"{uri!r}: a session_token needs its KEY:SECRET@ in the URI too.")
     if endpoint := os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL"):
         settings.setdefault("endpoint_override", endpoint)
     if not settings.keys() & {"region", "endpoint_override"}:
@@ -78,7 +80,8 @@ class RemotePath(Location):
 
     def _stat(self, info: Any) -> Stat:
         identity = (self._bucket.scheme, self._bucket.public_query, info.path)
-        return Stat(info.type == fs.FileType.Directory, info.size or 0, info.mtime_ns or 0, identity)
+        seconds = (info.mtime_ns or 0) // 10**9  # A listing may give fractions that a look at one object does not.
+        return Stat(info.type == fs.FileType.Directory, info.size or 0, seconds * 10**9, identity)
 
     def stat(self) -> Stat | None:
         with self._store() as (filesystem, path):

@@ -6,7 +6,10 @@ from urllib.parse import parse_qsl, unquote, urlencode
 
 # A secret key may hold a bare "/", which `urlsplit` would take for the start of the path.
 _URI = re.compile(
-    r"(?P<scheme>[a-z][a-z0-9+]*)://(?:(?P<login>[^/:@]*(?::.*?)?)@)?(?P<path>.*?)(?:\?(?P<query>[a-z_]+=.*))?", re.S
+    r"(?P<scheme>[a-z][a-z0-9+]*)://"
+    r"(?:(?P<login>[^/:@]*(?::.*?)?)@(?![^/]*@))?"
+    r"(?P<path>.*?)(?:\?(?P<query>[a-z_]+=.*))?",
+    re.S,
 )
 _PUBLIC_SETTINGS = ("endpoint_override", "region", "scheme")
 
@@ -19,7 +22,8 @@ class Uri(NamedTuple):
 
     @property
     def settings(self) -> dict[str, str]:
-        return dict(parse_qsl(self.query))
+        """A "+" stays one: tokens hold them."""
+        return dict(parse_qsl(self.query.replace("+", "%2B")))
 
     @property
     def public_query(self) -> str:

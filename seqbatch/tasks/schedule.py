@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from copy import copy
 from functools import partial
 from pathlib import Path
@@ -22,11 +22,12 @@ from seqbatch.source.decoder import Decoder
 from seqbatch.source.parquet import Unit
 from seqbatch.spill import slices_for
 from seqbatch.storage import LocalPath, Location
+from seqbatch.storage.local import Scratch
 from seqbatch.tasks.build import Part, ShardTask, build_shard, finished_shard, load_spilled
 from seqbatch.tasks.route import Router
 from seqbatch.tasks.scan import Hold, Scan
 from seqbatch.text import size_text
-from seqbatch.workers import InParts, Workers
+from seqbatch.workers import Workers
 
 _PIECES_A_PART = 4
 _COPIES_OF_A_BATCH = 3
@@ -44,52 +45,74 @@ class Work(NamedTuple):
     shards: list[Extents]
 
 
-def build_shards(
-    work: Work, destinations: list[Location], folders: tuple[Path, Path], device: Device, workers: Workers
-) -> list[ShardRecord]:
-    """`folders` are for unfinished shards and for the spill. Shards that an earlier run finished are reused."""
-    records = [finished_shard(*shard) for shard in zip(destinations, work.shards, strict=True)]
-    missing = [number for number, record in enumerate(records) if record is None]
-    if not missing:
-        return list(filter(None, records))
-    builders = _builders(work, workers)
-    held = work.hold.buffer
-    room = device.room(builders.share.task_bytes, builders.share.threads * len(work.decoder.names))
-    most_bytes = _PIECES_A_PART * device.piece_bytes if held else room
+class _Span(NamedTuple):
+    """The batches of one part."""
 
-    first_rows = offsets_of(np.array([shard.batches.counts.sum() for shard in work.shards]))
-    parts, row_ranges = [], []
-    for number in missing:
-        shard = work.shards[number]
-        sizes = shard.stored_bytes() if held else _held_bytes(shard)
-        rows = first_rows[number] + offsets_of(shard.batches.counts)
-        for start, stop in bounded_ranges(sizes, most_bytes):
-            parts.append((number, start, stop, int(sizes[start:stop].sum())))
-            row_ranges.append((rows[start], rows[stop]))
+    shard: int
+    batches: tuple[int, int]
+    rows: tuple[int, int]
+    """In the stored order of the whole pack."""
+    bytes: int
 
-    shard_bytes = sorted(work.shards[number].layout().bytes for number in missing)
-    on_disk = sum(shard_bytes if isinstance(destinations[0], LocalPath) else shard_bytes[-workers.slots :])
-    loaders: list[Loader]
-    if held:
-        _require_space({folders[0]: on_disk})
-        all_rows = held.joined()
-        loaders = [partial(_load_held, all_rows, work.order[start:stop]) for start, stop in row_ranges]
-    else:
-        router = Router(np.array(row_ranges), folders[1], workers)
-        spill_bytes = sum(work.scan.unit_bytes) * min(router.passes, 2)
-        _require_space(Counter({folders[0]: on_disk}) + Counter({folders[1]: spill_bytes}))
-        routed = router.route(work.decoder, work.units, work.scan, work.order)
-        loaders = [
-            partial(load_spilled, slices_for(*files), work.decoder.schema, part[3], device)
-            for part, files in zip(parts, routed, strict=True)
+
+class Schedule:
+    """The shards that are left to build. Those in `reusable` that an earlier run finished are kept."""
+
+    def __init__(
+        self, work: Work, destinations: list[Location], reusable: Collection[str], device: Device, workers: Workers
+    ) -> None:
+        self._work, self._device, self._workers = work, device, workers
+        shards = list(zip(destinations, work.shards, strict=True))
+        self._records = [
+            finished_shard(place, extents) if place.name in reusable else None for place, extents in shards
         ]
+        self._tasks = {n: ShardTask(*shards[n], []) for n, record in enumerate(self._records) if record is None}
+        self._builders = _builders(work, workers)
 
-    tasks = {number: ShardTask(destinations[number], work.shards[number], []) for number in missing}
-    for (number, start, stop, _), load in zip(parts, loaders, strict=True):
-        tasks[number].parts.append(Part(start, stop, load))
-    sizes_in_rows = np.diff(first_rows)[missing].tolist()
-    built = iter(builders.run("Packing", InParts(build_shard, folders[0], device), list(tasks.values()), sizes_in_rows))
-    return [record or next(built) for record in records]
+    def route(self, scratch: Scratch) -> None:
+        """Gives each part a way to its rows. After this, no source is read."""
+        work, spans = self._work, self._spans()
+        if not spans:
+            return
+        sizes = sorted(task.extents.layout().bytes for task in self._tasks.values())
+        stay_local = all(isinstance(task.destination, LocalPath) for task in self._tasks.values())
+        needs = Counter({scratch.shards: sum(sizes if stay_local else sizes[-2 * self._workers.slots :])})
+        loaders: list[Loader]
+        if work.hold.buffer:
+            _require_space(needs)
+            rows = work.hold.buffer.joined()
+            loaders = [partial(_load_held, rows, work.order[slice(*span.rows)]) for span in spans]
+        else:
+            router = Router(np.array([span.rows for span in spans]), scratch.spill, self._workers)
+            _require_space(needs + Counter({scratch.spill: sum(work.scan.unit_bytes) * min(router.passes, 2)}))
+            routed = router.route(work.decoder, work.units, work.scan, work.order)
+            loaders = [
+                partial(load_spilled, slices_for(*files), work.decoder.schema, span.bytes, self._device)
+                for span, files in zip(spans, routed, strict=True)
+            ]
+        for span, load in zip(spans, loaders, strict=True):
+            self._tasks[span.shard].parts.append(Part(*span.batches, load))
+
+    def build(self, scratch: Scratch) -> list[ShardRecord]:
+        """The record of every shard."""
+        tasks, build = list(self._tasks.values()), partial(build_shard, scratch.shards, self._device)
+        rows = [int(task.extents.batches.counts.sum()) for task in tasks]
+        built = iter(self._builders.run("Packing", build, tasks, rows, in_parts=True))
+        return [record or next(built) for record in self._records]
+
+    def _spans(self) -> list[_Span]:
+        """Parts of a few pieces where the rows are held, and otherwise as large as a task's memory."""
+        work, share, held = self._work, self._builders.share, bool(self._work.hold.buffer)
+        room = self._device.room(share.task_bytes, share.threads * len(work.decoder.names))
+        most_bytes = _PIECES_A_PART * self._device.piece_bytes if held else room
+        first_rows = offsets_of(np.array([shard.batches.counts.sum() for shard in work.shards]))
+        spans = []
+        for number, task in self._tasks.items():
+            sizes = task.extents.stored_bytes() if held else _held_bytes(task.extents)
+            rows = first_rows[number] + offsets_of(task.extents.batches.counts)
+            for start, stop in bounded_ranges(sizes, most_bytes):
+                spans.append(_Span(number, (start, stop), (rows[start], rows[stop]), int(sizes[start:stop].sum())))
+        return spans
 
 
 def _load_held(rows: Rows, order: Array) -> tuple[Rows, Array]:

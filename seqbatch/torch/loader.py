@@ -89,13 +89,15 @@ class Loader:
 
     def __iter__(self) -> Iterator[TensorBatch]:
         steps = self._steps
-        yield from steps.through(self._deliver)
-        if self._steps is steps:
-            self.set_epoch(steps.epoch + 1)
+        try:
+            yield from steps.through(self._deliver)
+        finally:  # Also where a loop takes the last batch and asks for no more.
+            if self._steps is steps and not len(steps):
+                self.set_epoch(steps.epoch + 1)
 
     def _deliver(self, batches: Iterator[Batch]) -> Generator[TensorBatch]:
         if self._link:
-            with closing(to_gpu(batches, self._link, self._prefetch)) as sent:
+            with closing(to_gpu(map(self._converter.checked, batches), self._link, self._prefetch)) as sent:
                 yield from map(self._converter.from_device, sent)
         else:
             yield from prefetched((partial(self._tensors, batch) for batch in batches), self._prefetch)

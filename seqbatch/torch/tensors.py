@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from seqbatch.errors import DataError
 from seqbatch.format.schema import Schema
 from seqbatch.ragged import Array
 from seqbatch.reader.batch import Batch
@@ -25,17 +26,26 @@ class TensorBatch(Batch):
 
 class Converter:
     """Integers become int64, which embeddings, losses and indexing all take. Frames of small integers, such as
-    pixels, stay as they are."""
+    pixels, and kept uint64 values, such as hashes, stay as they are."""
 
     def __init__(self, schema: Schema) -> None:
         self._bfloat16 = {column.name for column in schema.columns if column.dtype == "bfloat16"}
         signals = {c.name for c in schema.columns if c.frame and c.dtype in _SIGNAL_TYPES and c.name != schema.target}
         integers = {array.key for array in schema.arrays if np.dtype(array.dtype).kind in "iumM"}
-        self._widened = integers - signals - self._bfloat16
+        unsigned = [column for column in schema.columns if column.dtype == "uint64"]
+        self._risky = {column.name for column in unsigned if column.sequence}
+        hashes = {column.name for column in unsigned if not column.sequence}
+        self._widened = integers - signals - hashes - self._bfloat16
+
+    def checked(self, batch: Batch) -> Batch:
+        for name in self._risky:
+            if (greatest := int(batch[name].max(initial=0))) >= 2**63:
+                raise DataError(f"Column {name!r} holds {greatest}, which torch's int64 cannot. Read it with NumPy.")
+        return batch
 
     def from_host(self, batch: Batch) -> TensorBatch:
         tensors = TensorBatch.like(batch, batch)
-        for key, array in batch.items():
+        for key, array in self.checked(batch).items():
             if isinstance(array, np.ndarray):
                 tensors[key] = self._typed(key, torch.from_numpy(self._copied(key, array)))
         return tensors
