@@ -27,8 +27,8 @@ def build_arrays(
     schema, piece, order = extents.schema, _Piece(extents, offsets, device), order.astype(np.intp)
     for number, (columns, group) in enumerate(zip(schema.groups, rows.groups, strict=True)):
         chosen = Ragged(group.values, group.starts.take(order).astype(np.int64), group.lengths.take(order))
-        for column in columns:
-            yield lengths_key(column.name), piece.by_row(lengths_key(column.name), chosen.lengths, 0)
+        lengths = piece.by_row(lengths_key(columns[0].name), chosen.lengths, 0)
+        yield from ((lengths_key(column.name), lengths) for column in columns)
         if number < len(schema.padded_groups):
             yield from piece.sequences(columns, chosen, extents.batches.widths[number])
         else:

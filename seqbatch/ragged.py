@@ -16,6 +16,9 @@ Array = NDArray[Any]
 CACHED_ROWS = 1 << 16
 """Per-row arrays are worked on this many rows at a time, so that temporaries stay small and in the cache."""
 
+_FEW = 40
+"""This many copies, or groups of them, cost less in calls than sorting them into fewer would."""
+
 _SHORT_RUN_BYTES, _ITEM_BYTES, _LONG_RUN_BYTES = 1 << 8, 1 << 11, 1 << 15
 
 
@@ -78,12 +81,13 @@ def copy_runs(out: Array, out_starts: Array, values: Array, starts: Array, lengt
     the bit length of their length. In a group the longest is under twice the shortest, and two windows cover any
     run: one from its start and one up to its end. Nothing outside a run is read or written.
     """
-    for members in _similar_lengths(lengths):
+    if len(lengths) <= _FEW:
+        _copy_each(out, out_starts, values, starts, lengths)
+        return
+    for members, shortest, longest in _similar_lengths(lengths):
         to, source, length = out_starts[members], starts[members], lengths[members]
-        shortest, longest = int(length.min()), int(length.max())
         if shortest * out.itemsize >= _LONG_RUN_BYTES:  # Here a call costs less than the windows' second copy.
-            for o, s, n in zip(to.tolist(), source.tolist(), length.tolist(), strict=True):
-                out[o : o + n] = values[s : s + n]
+            _copy_each(out, to, values, source, length)
         elif shortest:
             if longest * out.itemsize <= _SHORT_RUN_BYTES:  # `take` overlaps its cache misses; memcpy calls do not.
                 values.take(source), values.take(source + (length - 1))
@@ -103,16 +107,23 @@ def take_runs(values: Array, starts: Array, lengths: Array) -> Array:
     return out
 
 
-def _similar_lengths(lengths: Array) -> list[Array | slice]:
-    """Indexes of the runs, grouped so that no length is twice another in its group."""
-    if not len(lengths):
-        return []
-    if int(lengths.max()) < 2 * int(lengths.min()):
-        return [slice(None)]
+def _copy_each(out: Array, out_starts: Array, values: Array, starts: Array, lengths: Array) -> None:
+    for to, start, length in zip(out_starts.tolist(), starts.tolist(), lengths.tolist(), strict=True):
+        out[to : to + length] = values[start : start + length]
+
+
+def _similar_lengths(lengths: Array) -> Iterator[tuple[Array | slice, int, int]]:
+    """(indexes, shortest, longest) for groups of runs in which no length is twice another."""
+    changes = np.flatnonzero(lengths[1:] != lengths[:-1]) + 1
+    if len(changes) < _FEW:  # As among the sorted rows of large batches.
+        for start, stop in pairwise([0, *changes.tolist(), len(lengths)]):
+            yield slice(start, stop), int(lengths[start]), int(lengths[start])
+        return
     bits = np.frexp(lengths)[1].astype(np.uint8)
     order = bits.argsort(kind="stable")
-    cuts = bits[order].searchsorted(np.arange(65, dtype=np.uint8)).tolist()
-    return [order[start:stop] for start, stop in pairwise(cuts) if start < stop]
+    for start, stop in pairwise([0, *(np.flatnonzero(np.diff(bits[order])) + 1).tolist(), len(order)]):
+        members = lengths[order[start:stop]]
+        yield order[start:stop], int(members.min()), int(members.max())
 
 
 def _windows(values: Array, length: int) -> Array:

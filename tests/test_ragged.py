@@ -6,11 +6,12 @@ from seqbatch.ragged import copy_runs, offsets_of, take_runs
 
 @pytest.mark.parametrize("longest", [1, 3, 100, 50_000])
 @pytest.mark.parametrize("dtype", ["u1", "i4", "f8"])
-def test_runs_are_copied_and_nothing_else_is_touched(longest, dtype):
+@pytest.mark.parametrize(("distinct", "repeats"), [(9, 1), (9, 20), (180, 1)])
+def test_runs_are_copied_and_nothing_else_is_touched(longest, dtype, distinct, repeats):
     rng = np.random.default_rng(longest)
-    lengths = rng.integers(0, longest + 1, 60)
+    lengths = np.repeat(rng.integers(0, longest + 1, distinct), repeats)
     values = rng.integers(1, 200, 3 * longest).astype(dtype)
-    starts, places = rng.integers(0, len(values) - lengths + 1), offsets_of(lengths + rng.integers(0, 3, 60))
+    starts, places = rng.integers(0, len(values) - lengths + 1), offsets_of(lengths + rng.integers(0, 3, len(lengths)))
     out, expected = np.zeros((2, places[-1]), dtype)
     for place, start, length in zip(places, starts, lengths, strict=False):
         expected[place : place + length] = values[start : start + length]

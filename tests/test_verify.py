@@ -34,6 +34,7 @@ def test_a_flipped_bit_names_the_shard_and_the_array(make, cli):
 def test_a_faulty_kernel_is_caught(key, place, message, more, write, out, monkeypatch):
     def faulty(*arguments):
         for name, values in kernel(*arguments):
+            values = values.copy()
             values[place] += name == key
             yield name, values
 
