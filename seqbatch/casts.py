@@ -57,7 +57,10 @@ def _stored_number(text: str, dtype: str) -> Any:
 
 
 def pad_item(column: Column) -> Any:
-    return stored_number(column.pad_value, column.dtype)
+    """A new schema's pad values are checked, so only a damaged manifest can fail here."""
+    if (item := stored_number(column.pad_value, column.dtype)) is None:
+        raise ValueError(f"the manifest's pad value for {column.name!r} does not fit {column.dtype}")
+    return item
 
 
 def _working_dtype(dtype: str) -> np.dtype:

@@ -134,6 +134,12 @@ def test_damage_gives_a_clear_error(message, read, copied):
         read(copied)
 
 
+def test_a_pad_value_that_its_type_cannot_hold_is_a_clear_error(copied):
+    rewrite(copied, lambda document: document["columns"][1].update(pad_value=1.5))
+    with pytest.raises(PackError, match="pad value for 'y' does not fit int64"):
+        seqbatch.verify(copied)
+
+
 def uses(folder):
     """What each way of reading gives; None where it refuses the pack."""
     for use in (read_whole, seqbatch.verify, lambda each: profile_text(Profile.of_pack(StreamedPack(each)))):
