@@ -62,8 +62,7 @@ def _change(manifest: Manifest, job: Job) -> str:
         name for name in options if name != "vocab" and options[name] != manifest.document["options"].get(name)
     ]:
         return ", ".join(map(flag, changed)) + " changed"
-    vocabularies = {column.name: column.vocab for column in manifest.schema.columns if column.vocab}
-    return "the sources changed" if vocabularies == job.vocabularies else "a vocabulary changed"
+    return "the sources changed" if manifest.schema.vocabularies == job.vocabularies else "a vocabulary changed"
 
 
 def refresh_for_make(out: Location, job: Job) -> None:

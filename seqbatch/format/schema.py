@@ -95,6 +95,10 @@ class Schema:
     def target_column(self) -> Column | None:
         return None if self.target is None else self.by_name[self.target]
 
+    @property
+    def vocabularies(self) -> dict[str, tuple[str, ...]]:
+        return {column.name: column.vocab for column in self.columns if column.vocab}
+
     @cached_property
     def sequences(self) -> tuple[Column, ...]:
         return tuple(column for column in self.columns if column.sequence)

@@ -105,7 +105,7 @@ class Profile(NamedTuple):
     def frequent_labels(self, most: int) -> list[tuple[str, int]]:
         """(symbol or number, count), most frequent first."""
         counts = self.label_counts or []
-        vocab = self.schema.by_name[self.schema.target].vocab if self.schema.target is not None else None
+        vocab = self.schema.target_column.vocab if self.schema.target_column else None
         labels = sorted((label for label, count in enumerate(counts) if count), key=lambda label: -counts[label])
         return [
             (vocab[label] if vocab and label < len(vocab) else str(label), counts[label]) for label in labels[:most]

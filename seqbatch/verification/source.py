@@ -30,12 +30,11 @@ def enter_source(pack: StreamedPack, workers: Workers) -> Ledger:
     """A ledger with the rows that the pack should hold. The list of dropped and cut rows is checked here."""
     document, schema = pack.manifest.document, pack.manifest.schema
     paths = [source["path"] for source in document["sources"]]
-    vocabularies = {column.name: column.vocab for column in schema.columns if column.vocab}
     try:
         options = load_options({**document["options"], "sources": paths, "config": None})
         files = list(map(_source_file, paths))
         catalog = Catalog.read(files, options, workers)
-        found = settle_schema(catalog, options, vocabularies)
+        found = settle_schema(catalog, options, schema.vocabularies)
     except UsageError as error:
         raise PackError(f"The sources no longer fit the options of {pack.folder}: {error}") from None
     for file, rows, source in zip(files, catalog.file_rows, document["sources"], strict=True):

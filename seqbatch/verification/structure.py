@@ -45,8 +45,8 @@ class Checker:
             groups.append(Ragged.packed(values, np.array([len(text) for text in texts])).take(np.flatnonzero(real)))
         fixed = {column.name: self._values(column)[real] for column in schema.columns if not column.ragged}
         rows = Rows(tuple(groups), fixed)
-        if schema.target is not None:
-            self._target(schema.by_name[schema.target], rows, real)
+        if schema.target_column:
+            self._target(schema.target_column, rows, real)
         return rows
 
     def _require(self, holds: Array, sizes: Array | None, problem: str) -> None:
