@@ -76,7 +76,8 @@ def open_workers(options: Options, executor: "Executor | None" = None) -> Iterat
     from seqbatch.resources import Share, keep_heap_warm, usable_cores, usable_memory
     from seqbatch.workers import Workers
 
-    keep_heap_warm()
+    share = Share.of(usable_memory(options.memory), options.workers or usable_cores())
+    keep_heap_warm(share)
     progress = Progress(quiet=options.quiet)
     if executor or options.scheduler:
         from seqbatch.cluster import open_cluster
@@ -84,4 +85,4 @@ def open_workers(options: Options, executor: "Executor | None" = None) -> Iterat
         with open_cluster(options, executor, progress) as cluster:
             yield cluster
     else:
-        yield Workers(Share.of(usable_memory(options.memory), options.workers or usable_cores()), progress)
+        yield Workers(share, progress)

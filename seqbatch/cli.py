@@ -21,6 +21,7 @@ from seqbatch.text import counted, printable, size_text
 from seqbatch.version import __version__
 
 _STOP_SECONDS = 8
+_AMPLE_BYTES = 10**9
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
@@ -66,8 +67,11 @@ def _completer(kind: Any) -> Any:
 
 def _options(flags: dict[str, Any]) -> Options:
     from seqbatch.options import load_options
+    from seqbatch.resources import usable_memory
 
     options = load_options({name: value for name, value in flags.items() if value != ()})
+    if usable_memory(options.memory) < _AMPLE_BYTES:  # Slower, but then NumPy reuses what decoding has freed.
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     if options.scheduler:
         import logging
 
@@ -231,7 +235,6 @@ def _fail(message: str, exit_code: int) -> NoReturn:
 
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Nothing here uses BLAS, whose threads spin at start-up.
-    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Then NumPy reuses what decoding has freed.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _stop)

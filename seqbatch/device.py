@@ -8,10 +8,13 @@ import numpy as np
 
 from seqbatch.ragged import Array, copy_runs
 
+_PIECE_BYTES = 1 << 22
+
 
 class Device:
-    piece_bytes = 1 << 22
-    """How much output to build at once: enough to pay for the calls, little enough to stay in the cache."""
+    def __init__(self, stretch: int = 1) -> None:
+        self.piece_bytes = _PIECE_BYTES * stretch
+        """How much output to build at once: enough to pay for the calls, little enough to stay in the cache."""
 
     @property
     def xp(self) -> Any:

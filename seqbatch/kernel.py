@@ -12,6 +12,7 @@ import numpy as np
 from seqbatch.casts import pad_item
 from seqbatch.device import CPU, Device
 from seqbatch.format.schema import IGNORE, POSITION_IDS, SEGMENT_IDS, TARGET_INDEX, Column, lengths_key
+from seqbatch.format.shard import ALIGNMENT
 from seqbatch.planner.shards import Extents
 from seqbatch.ragged import Array, offsets_of, ranks_within
 from seqbatch.rows import Ragged, Rows, stored_dtype
@@ -26,8 +27,8 @@ def build_arrays(
     """
     schema, piece, order = extents.schema, _Piece(extents, offsets, device), order.astype(np.intp)
     for number, (columns, group) in enumerate(zip(schema.groups, rows.groups, strict=True)):
-        chosen = Ragged(group.values, group.starts.take(order).astype(np.int64), group.lengths.take(order))
-        lengths = piece.by_row(lengths_key(columns[0].name), chosen.lengths, 0)
+        chosen = Ragged(group.values, *(each.take(order).astype(np.int64) for each in (group.starts, group.lengths)))
+        lengths = piece.by_row(lengths_key(columns[0].name), chosen.lengths.astype(np.int32), 0)
         yield from ((lengths_key(column.name), lengths) for column in columns)
         if number < len(schema.padded_groups):
             yield from piece.sequences(columns, chosen, extents.batches.widths[number])
@@ -53,12 +54,10 @@ class _Piece:
         device.copy_runs(out, runs[0], values.reshape(-1), runs[1], runs[2])
         return out
 
-    def spread(self, key: str, values: Any, sizes: Array, fill: Any, device: Device) -> Any:
-        """The array `key`, from `values` that lie end to end, `sizes` to a batch."""
-        return self.placed(key, values, (self.offsets[key][:-1], offsets_of(sizes)[:-1], sizes), fill, device)
-
     def by_row(self, key: str, values: Array, fill: Any) -> Array:
-        return np.asarray(self.spread(key, values, self.batches.counts * (values.size // len(values)), fill, CPU))
+        """The array `key`, from one entry for each row."""
+        sizes = self.batches.counts * (values.size // len(values))
+        return np.asarray(self.placed(key, values, (self.offsets[key][:-1], offsets_of(sizes)[:-1], sizes), fill, CPU))
 
     def fixed(self, column: Column, values: Array) -> Iterator[tuple[str, Array]]:
         yield column.name, self.by_row(column.name, values, pad_item(column)).astype(stored_dtype(column.dtype))
@@ -72,7 +71,7 @@ class _Piece:
         return self.device.fetch(self.placed(key, chosen.values[key], runs, 0, self.device))
 
     def sequences(self, columns: tuple[Column, ...], chosen: Ragged, widths: Array) -> Iterator[tuple[str, Array]]:
-        lengths = chosen.lengths.astype(np.int64)
+        lengths = chosen.lengths
         lines, indents, segments = self.slots(lengths)
         within = lines * self.for_rows(widths) + indents
 
@@ -116,13 +115,18 @@ class _Piece:
     def target_index(self, labels: Any) -> Array:
         """Position in the batch x classes + label, for each label that counts. `labels` is padded with -100."""
         assert self.schema.target is not None and self.schema.num_classes
-        offsets = self.offsets[self.schema.target]
-        sizes = np.diff(offsets)
-        # Alignment can take the ramp past its type's range, but only where there is no label.
-        step = np.int64(self.schema.num_classes).astype(self.schema.index_dtype)
-        ramp = self.xp.arange(int(sizes.max()), dtype=step.dtype) * step
-        index = self.xp.empty(len(labels), step.dtype)
-        self.device.copy_runs(index, offsets[:-1], ramp, np.zeros_like(sizes), sizes)
-        index += labels
-        counted = index[labels != IGNORE]
-        return self.device.fetch(self.spread(TARGET_INDEX, counted, self.extents.sizes[TARGET_INDEX], 0, self.device))
+        xp, offsets = self.xp, self.offsets[self.schema.target]
+        # The zeros that align each batch's index go in before it as label 0 at position 0, so one mask gives it all.
+        gaps = np.append(0, np.diff(self.offsets[TARGET_INDEX]) - self.extents.sizes[TARGET_INDEX])
+        sizes = np.diff(offsets, append=offsets[-1])
+        places = offsets_of(gaps + sizes)
+        spaced = xp.zeros(int(places[-1]), labels.dtype)
+        self.device.copy_runs(spaced, places[:-1] + gaps, labels, offsets, sizes)
+
+        ramp = xp.arange(-ALIGNMENT, int(sizes.max()), dtype=self.schema.index_dtype)
+        ramp[:ALIGNMENT] = 0
+        ramp *= np.int64(self.schema.num_classes).astype(ramp.dtype)  # It can overflow only where there is no label.
+        index = xp.empty(len(spaced), ramp.dtype)
+        self.device.copy_runs(index, places[:-1], ramp, ALIGNMENT - gaps, gaps + sizes)
+        index += spaced
+        return self.device.fetch(index[spaced != IGNORE])

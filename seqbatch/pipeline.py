@@ -1,17 +1,17 @@
 """The one pipeline, for any size and any workers: scan, plan, route, build, publish."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from zlib_ng.zlib_ng import crc32
 
-from seqbatch.device import CPU, Device
+from seqbatch.device import Device
 from seqbatch.errors import DataError
 from seqbatch.format import omissions
 from seqbatch.format.manifest import Manifest, digest, new_manifest, omissions_name, shard_name
-from seqbatch.format.schema import TARGET_INDEX, Schema
+from seqbatch.format.schema import TARGET_INDEX
 from seqbatch.job import Job
 from seqbatch.options import Options
 from seqbatch.planner.batches import plan_batches
@@ -19,13 +19,12 @@ from seqbatch.planner.figures import batch_figures
 from seqbatch.planner.shards import Extents, plan_shards
 from seqbatch.publish import Publication
 from seqbatch.ragged import Array, as_bytes
-from seqbatch.rows import RowBuffer, held_dtype
 from seqbatch.source.catalog import Catalog
 from seqbatch.source.columns import settle_schema
 from seqbatch.source.decoder import Decoder
-from seqbatch.source.parquet import Unit
 from seqbatch.storage import Location
-from seqbatch.tasks.scan import Hold, Scan, scan_rows
+from seqbatch.tasks.hold import Hold
+from seqbatch.tasks.scan import Scan, scan_rows
 from seqbatch.tasks.schedule import Schedule, Work
 from seqbatch.version import __version__
 from seqbatch.workers import Workers
@@ -57,9 +56,11 @@ def plan_pack(job: Job, workers: Workers, device: Device | None = None) -> Plann
     catalog = Catalog.read(job.files, options, workers)
     schema = settle_schema(catalog, options, job.vocabularies)
     decoder = Decoder(schema, options, catalog.where)
-    units = catalog.units(decoder.names, workers.slots)
+    units = catalog.units(decoder.names, workers.slots, workers.share.stretch)
 
-    hold = Hold(_buffer(schema, units, options, workers, device) if device and workers.share_memory else None)
+    hold = Hold()
+    if device and workers.share_memory:
+        hold = Hold.of(schema, units, options, workers.share.data_bytes, device)
     scan = scan_rows(decoder, units, hold, workers)
     omitted = omissions.joined(scan.omitted)
     scan.omitted.clear()
@@ -84,7 +85,7 @@ def plan_pack(job: Job, workers: Workers, device: Device | None = None) -> Plann
 
 def write_pack(job: Job, publication: Publication, workers: Workers) -> Manifest:
     options, out = job.options, publication.out
-    device = _open_device(options)
+    device = _open_device(options, workers)
     scratch = publication.make_scratch(options.temp_dir)
     workers.require_folders(scratch)
     # The sources are checked before any shard is built, so that a killed run never leaves one of mixed data.
@@ -114,28 +115,12 @@ def write_pack(job: Job, publication: Publication, workers: Workers) -> Manifest
     return manifest
 
 
-def _open_device(options: Options) -> Device:
+def _open_device(options: Options, workers: Workers) -> Device:
     if options.device == "cpu":
-        return CPU
+        return Device(workers.share.stretch)
     from seqbatch.cuda import CudaDevice
 
     return CudaDevice()
-
-
-def _buffer(
-    schema: Schema, units: Iterable[Unit], options: Options, workers: Workers, device: Device
-) -> RowBuffer | None:
-    """Room for all the rows; None if the footers show that they will not fit."""
-    stored = [(unit.footer.columns.get(c.name), unit, c) for unit in units for c in schema.sequences]
-    unbounded = {column.name for found, _, column in stored if not (found and found.leaf.levels)}
-    most_items = {column.name: 0 for column in schema.sequences if column.name not in unbounded}
-    for _, unit, column in stored:
-        if column.name in most_items:
-            most_items[column.name] += unit.values([column.name])
-    room = device.room(workers.share.data_bytes, len(schema.sequences + schema.strings))
-    most_bytes = sum(items * held_dtype(schema, schema.by_name[name]).itemsize for name, items in most_items.items())
-    may_shrink = options.where or options.too_long in ("drop", "truncate")
-    return RowBuffer(room, device, most_items) if most_bytes <= room or may_shrink else None
 
 
 def _require_rows(catalog: Catalog, scan: Scan, omitted: Array) -> None:

@@ -16,10 +16,11 @@ Array = NDArray[Any]
 CACHED_ROWS = 1 << 16
 """Per-row arrays are worked on this many rows at a time, so that temporaries stay small and in the cache."""
 
-_FEW = 40
-"""This many copies, or groups of them, cost less in calls than sorting them into fewer would."""
+_FEW_RUNS = 200
+_FEW_GROUPS, _RUNS_A_GROUP = 40, 600
+"""Up to these, the calls cost less than sorting the runs into fewer groups would."""
 
-_SHORT_RUN_BYTES, _ITEM_BYTES, _LONG_RUN_BYTES = 1 << 8, 1 << 11, 1 << 15
+_SHORT_RUN_BYTES, _ITEM_BYTES, _LONG_RUN_BYTES, _UNLOCKED_RUN_BYTES = 1 << 8, 1 << 11, 1 << 15, 1 << 18
 
 
 def offsets_of(lengths: Array) -> Array:
@@ -81,7 +82,7 @@ def copy_runs(out: Array, out_starts: Array, values: Array, starts: Array, lengt
     the bit length of their length. In a group the longest is under twice the shortest, and two windows cover any
     run: one from its start and one up to its end. Nothing outside a run is read or written.
     """
-    if len(lengths) <= _FEW:
+    if len(lengths) <= _FEW_RUNS:
         _copy_each(out, out_starts, values, starts, lengths)
         return
     for members, shortest, longest in _similar_lengths(lengths):
@@ -90,7 +91,7 @@ def copy_runs(out: Array, out_starts: Array, values: Array, starts: Array, lengt
             _copy_each(out, to, values, source, length)
         elif shortest:
             if longest * out.itemsize <= _SHORT_RUN_BYTES:  # `take` overlaps its cache misses; memcpy calls do not.
-                values.take(source), values.take(source + (length - 1))
+                values.take(source), values[shortest - 1 :].take(source)
             _windows(out, shortest)[to] = _windows(values, shortest)[source]
             if tail := longest - shortest:
                 skip = length - tail
@@ -107,15 +108,19 @@ def take_runs(values: Array, starts: Array, lengths: Array) -> Array:
     return out
 
 
-def _copy_each(out: Array, out_starts: Array, values: Array, starts: Array, lengths: Array) -> None:
-    for to, start, length in zip(out_starts.tolist(), starts.tolist(), lengths.tolist(), strict=True):
+def _copy_each(out: Any, out_starts: Array, values: Any, starts: Array, lengths: Array) -> None:
+    runs = np.array([out_starts, starts, lengths], np.int64)
+    if lengths.max(initial=0) < _UNLOCKED_RUN_BYTES // out.itemsize:
+        # NumPy would hand over the GIL for each copy, and winning it back takes longer than the copy.
+        runs, out, values = runs * out.itemsize, as_bytes(out), as_bytes(values)
+    for to, start, length in zip(*runs.tolist(), strict=True):
         out[to : to + length] = values[start : start + length]
 
 
 def _similar_lengths(lengths: Array) -> Iterator[tuple[Array | slice, int, int]]:
     """(indexes, shortest, longest) for groups of runs in which no length is twice another."""
     changes = np.flatnonzero(lengths[1:] != lengths[:-1]) + 1
-    if len(changes) < _FEW:  # As among the sorted rows of large batches.
+    if len(changes) < _FEW_GROUPS + len(lengths) // _RUNS_A_GROUP:  # As among the sorted rows of large batches.
         for start, stop in pairwise([0, *changes.tolist(), len(lengths)]):
             yield slice(start, stop), int(lengths[start]), int(lengths[start])
         return

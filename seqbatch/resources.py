@@ -11,9 +11,11 @@ _OVERHEAD_BYTES = 200 * 10**6
 """What a run may take beyond `--memory`, the planner's bytes a row aside: the libraries and two threads' work."""
 
 THREAD_BYTES = 48 * 10**6
-"""A thread's working buffers: a chunk as it is decoded, or a piece as it is built."""
+"""The least that a thread's working buffers take: a chunk as it is decoded, or a piece as it is built."""
 
-_REUSED_BYTES = 1 << 24
+_MOST_STRETCH = 4
+
+_REUSED_BYTES = 16 * 10**6
 _LEAST_TASK_BYTES = 1 << 20
 _PROC, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
@@ -25,6 +27,8 @@ class Share(NamedTuple):
     data_bytes: int
     """For decoded rows, over all the threads."""
     memory_bytes: int
+    stretch: int
+    """How many times their least size chunks and pieces are. With larger ones, threads wait less for the GIL."""
 
     @classmethod
     def of(cls, memory_bytes: int, threads: int) -> "Share":
@@ -33,20 +37,22 @@ class Share(NamedTuple):
 
     @classmethod
     def fixed(cls, memory_bytes: int, threads: int) -> "Share":
-        """For exactly that many threads."""
-        return cls(threads, max(memory_bytes - threads * THREAD_BYTES, (memory_bytes + 1) // 2), memory_bytes)
+        """For exactly that many threads. Their buffers stretch only within a fifth of the memory."""
+        stretch = max(1, min(_MOST_STRETCH, memory_bytes // 5 // threads // THREAD_BYTES))
+        data_bytes = max(memory_bytes - threads * stretch * THREAD_BYTES, (memory_bytes + 1) // 2)
+        return cls(threads, data_bytes, memory_bytes, stretch)
 
     @property
     def task_bytes(self) -> int:
         return max(self.data_bytes // self.threads, _LEAST_TASK_BYTES)
 
 
-def keep_heap_warm() -> None:
+def keep_heap_warm(share: Share) -> None:
     """Makes glibc reuse freed temporaries, which it would return to the system and fault in again each time.
 
-    Freeing one untouched block raises its threshold for that to the block's size.
+    Freeing one untouched block raises its threshold for that to the block's size, up to 32 MiB.
     """
-    bytes(_REUSED_BYTES)
+    bytes(_REUSED_BYTES * min(share.stretch, 2))
 
 
 def usable_cores() -> int:

@@ -8,7 +8,7 @@ import numpy as np
 
 from seqbatch.device import CPU, Device
 from seqbatch.format.schema import IGNORE, STORAGE, Column, Schema
-from seqbatch.ragged import Array, offsets_of, take_runs
+from seqbatch.ragged import Array, narrowed, offsets_of, take_runs
 
 ROW_OVERHEAD_BYTES = 32
 """What holding a row costs beyond its values: its start and length, and its place in an order."""
@@ -117,7 +117,7 @@ class RowBuffer:
             self._elements = stops
             self.held_bytes += rows.held_bytes
             fixed = {name: values if values.flags.owndata else values.copy() for name, values in rows.fixed.items()}
-            self._chunks.append((rank, starts, [group.lengths.astype(np.int32) for group in rows.groups], fixed))
+            self._chunks.append((rank, starts, [narrowed(group.lengths) for group in rows.groups], fixed))
         for group, held, start, stop in zip(rows.groups, self._values, starts, stops, strict=True):
             for name, values in group.values.items():
                 self._device.store(held[name][start:stop], values)
@@ -128,7 +128,7 @@ class RowBuffer:
         return self._device.reserve((items // like.shape[1], like.shape[1]), like.dtype)
 
     def joined(self) -> Rows:
-        """All the rows. This ends the buffer's use."""
+        """All the rows, with their starts and lengths narrowed. This ends the buffer's use."""
         chunks, self._chunks = sorted(self._chunks, key=lambda chunk: chunk[0]), []
         _, bases, lengths, fixed = zip(*chunks, strict=True)
         firsts = offsets_of(np.array([len(each[0]) for each in lengths])).tolist()

@@ -92,11 +92,11 @@ def _on_device(function):
     return wrapped
 
 
-for _name in ("add", "iadd", "mul", "ne", "lt", "gt"):
+for _name in ("add", "iadd", "mul", "imul", "ne", "lt", "gt"):
     setattr(ndarray, f"__{_name}__", _on_device(getattr(operator, _name)))
 for _name in ("astype", "reshape", "swapaxes", "view", "sum"):
     setattr(ndarray, _name, _on_device(getattr(np.ndarray, _name)))
-arange, full, searchsorted = map(_on_device, (np.arange, np.full, np.searchsorted))
+arange, full, searchsorted, zeros = map(_on_device, (np.arange, np.full, np.searchsorted, np.zeros))
 
 
 def empty(shape, dtype):

@@ -5,10 +5,9 @@ import oracle
 import pytest
 
 import seqbatch
-from seqbatch import resources
-from seqbatch.device import Device
+from seqbatch import device, resources
 from seqbatch.source import catalog, parquet
-from seqbatch.tasks import route
+from seqbatch.tasks import hold, route
 
 
 @pytest.mark.parametrize("seed", range(150))
@@ -54,7 +53,8 @@ def test_workers_memory_and_chunking_do_not_change_the_bytes(seed, make, write, 
     expected = oracle.shard_bytes(make(source, workers=1, **options).folder)
     monkeypatch.setattr(parquet, "CHUNK_VALUES", 100)
     monkeypatch.setattr(catalog, "_UNIT_VALUES", 1000)
-    monkeypatch.setattr(Device, "piece_bytes", 3000)
+    monkeypatch.setattr(device, "_PIECE_BYTES", 3000)
+    monkeypatch.setattr(hold, "_LEAST_NARROWED_ITEMS", 0)
     monkeypatch.setattr(resources, "THREAD_BYTES", 1)
     monkeypatch.setattr(resources, "_LEAST_TASK_BYTES", 2000)
     monkeypatch.setattr(route, "_LEAST_FAN_OUT", 3)  # Several passes.
@@ -71,10 +71,11 @@ def test_unpad_gives_each_row_its_own_piece(seed, make):
         assert pieces == list(enumerate(columns[name].to_pylist()))
 
 
-def test_long_rows_and_large_chunks_take_the_same_values(make):
+@pytest.mark.parametrize("classes", [1, 2, 17, 100, 255, 256, 1000])
+def test_long_rows_and_large_chunks_take_the_same_values(classes, make):
     rng = np.random.default_rng(0)
     lengths = np.r_[rng.integers(1, 30_000, 40), rng.integers(1, 9, 5000)]
-    x, y = rng.random(lengths.sum()), rng.integers(0, 100, lengths.sum())
-    pack = make({"x": oracle.lists(lengths, x), "y": oracle.lists(lengths, y)}, target="y", num_classes=100)
+    x, y = rng.random(lengths.sum()), rng.integers(0, classes, lengths.sum())
+    pack = make({"x": oracle.lists(lengths, x), "y": oracle.lists(lengths, y)}, target="y", num_classes=classes)
     assert np.array_equal(np.concatenate(oracle.column_of(pack, "x")), x)
     assert pack.manifest["label_counts"] == np.bincount(y).tolist()

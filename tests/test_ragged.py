@@ -6,7 +6,7 @@ from seqbatch.ragged import copy_runs, offsets_of, take_runs
 
 @pytest.mark.parametrize("longest", [1, 3, 100, 50_000])
 @pytest.mark.parametrize("dtype", ["u1", "i4", "f8"])
-@pytest.mark.parametrize(("distinct", "repeats"), [(9, 1), (9, 20), (180, 1)])
+@pytest.mark.parametrize(("distinct", "repeats"), [(9, 1), (9, 30), (250, 1)])
 def test_runs_are_copied_and_nothing_else_is_touched(longest, dtype, distinct, repeats):
     rng = np.random.default_rng(longest)
     lengths = np.repeat(rng.integers(0, longest + 1, distinct), repeats)

@@ -98,7 +98,7 @@ class Catalog:
                 f"The columns are {listed(self.names)}."
             )
 
-    def units(self, names: Collection[str], threads: int = 1) -> list[Unit]:
+    def units(self, names: Collection[str], threads: int = 1, stretch: int = 1) -> list[Unit]:
         """The row groups of the chosen files, with small neighbours joined."""
         units = []
         for footer, file_first_row in self._chosen:
@@ -106,7 +106,7 @@ class Catalog:
             first_rows = (file_first_row + np.cumsum([0, *footer.group_rows])).tolist()
             for start, stop in bounded_ranges(np.sum(sizes, axis=0), _UNIT_VALUES):
                 if first_rows[stop] > first_rows[start]:
-                    units.append(Unit(footer, range(start, stop), first_rows[0], first_rows[start]))
+                    units.append(Unit(footer, range(start, stop), first_rows[0], first_rows[start], stretch))
         units = join_small_units(units, names)
         return [unit._replace(has_spare_threads=True) for unit in units] if len(units) < threads else units
 

@@ -1,5 +1,7 @@
 """The target: checking it against the classes and against CTC, and counting its labels."""
 
+from math import log2
+
 import numpy as np
 
 from seqbatch.casts import stored_number
@@ -29,8 +31,8 @@ class LabelTally:
         if labels is None:
             self.counts = None
         elif self.counts is not None and len(labels):
-            countable = labels.min() >= 0 and int(labels.max()) <= MAX_COUNTED_LABEL
-            self._add(_bincount(labels) if countable else None)
+            highest = int(labels.max())
+            self._add(_bincount(labels, highest + 1) if labels.min() >= 0 and highest <= MAX_COUNTED_LABEL else None)
 
     def _add(self, counts: Array | None) -> None:
         if self.counts is None or counts is None:
@@ -62,22 +64,31 @@ class LabelTally:
             raise DataError(f"{self.fault} The labels run from {lowest} to {highest}.\n{way_out}")
 
 
-def _bincount(labels: Array) -> Array:
-    if labels.itemsize > 1 or len(labels) < 1 << 16:
-        return np.bincount(labels.astype(np.intp, copy=False))
-    # Two one-byte labels read as one number, which halves the work.
-    paired, bins = len(labels) // 2 * 2, int(labels.max()) + 1
-    pairs = np.bincount(labels[:paired].view(np.uint16), minlength=256 * bins).reshape(bins, 256)[:, :bins]
-    return np.asarray(pairs.sum(axis=0) + pairs.sum(axis=1) + np.bincount(labels[paired:], minlength=bins))
+def _bincount(labels: Array, bins: int) -> Array:
+    """Where there are few bins, several labels are counted at once, as the digits of one 16-bit number."""
+    digits = int(16 / log2(bins + 1)) if len(labels) > 1 << 17 else 1
+    if digits < 2:
+        return np.bincount(labels.astype(np.intp, copy=False), minlength=bins)
+    whole = len(labels) // digits * digits
+    numbers, *others = labels[:whole].astype(np.uint16).reshape(digits, -1)
+    for other in others:
+        numbers *= bins
+        numbers += other
+    joint, counts = np.bincount(numbers, minlength=bins**digits), _bincount(labels[whole:], bins)
+    for _ in range(digits):
+        counts, joint = counts + joint.reshape(bins, -1).sum(axis=1), joint.reshape(bins, -1).sum(axis=0)
+    return counts
 
 
 def reject_out_of_range(rows: Rows, target: str, classes: int, screen: Screen, tally: LabelTally) -> None:
     labels = real = rows.values(target).reshape(-1)
-    if len(labels) and labels.min() < 0:
-        real = labels[labels != IGNORE]
-    if not len(real):
+    if not len(labels):
         return
-    lowest, highest = int(real.min()), int(real.max())
+    if (lowest := int(labels.min())) < 0:
+        if not len(real := labels[labels != IGNORE]):
+            return
+        lowest = int(real.min())
+    highest = int(real.max())
     tally.see(lowest, highest)
     if lowest < 0 or highest >= classes:
         bad = np.flatnonzero(((labels < 0) & (labels != IGNORE)) | (labels >= classes))

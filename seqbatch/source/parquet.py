@@ -48,10 +48,16 @@ class Unit(NamedTuple):
     file_first_row: int
     first_row: int
     """Both are numbered over all the sources."""
+    stretch: int = 1
+    """Its chunks hold this many times `CHUNK_VALUES`."""
     followers: tuple["Unit", ...] = ()
     """The further files, which make one chunk with this: checking each alone would cost more than decoding it."""
     has_spare_threads: bool = False
     """Then its columns are decoded side by side, ahead of the checks. A row group has no other parts."""
+
+    @property
+    def chunk_values(self) -> int:
+        return self.stretch * CHUNK_VALUES
 
     @property
     def rows(self) -> int:
@@ -77,7 +83,7 @@ def join_small_units(units: list[Unit], names: Collection[str]) -> list[Unit]:
     for unit in units:
         kind, size = (unit.footer.types, unit.footer.file.partition()), unit.rows + unit.values(names)
         plain = "dictionary<" not in unit.footer.types and "arrow.json" not in unit.footer.types
-        if not (plain and last == (kind, unit.first_row) and values + size <= 2 * CHUNK_VALUES):
+        if not (plain and last == (kind, unit.first_row) and values + size <= 2 * unit.chunk_values):
             runs.append([])
             values = 0
         runs[-1].append(unit)
@@ -143,7 +149,7 @@ def _shared(names: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def read_chunks(unit: Unit, names: Collection[str], *, start_small: bool = False) -> Iterator[tuple[int, Any]]:
-    """(rows, record batch) for those of `names` that the file holds, at about `CHUNK_VALUES` values a chunk."""
+    """(rows, record batch) for those of `names` that the file holds, at about the unit's `chunk_values` each."""
     if not unit.followers:
         yield from _file_chunks(unit, names, start_small)
         return
@@ -160,7 +166,7 @@ def _file_chunks(unit: Unit, names: Collection[str], start_small: bool) -> Itera
     footer = unit.footer
     paths = [footer.columns[name].path for name in names if name in footer.columns]
     values = max(unit.values(names), 1)
-    usual_rows = min(max(CHUNK_VALUES * unit.rows // values, 1), CHUNK_VALUES // 4)
+    usual_rows = min(max(unit.chunk_values * unit.rows // values, 1), unit.chunk_values // 4)
     # The footer gives only the mean length, and a file may be sorted by length: so a large unit is felt out.
     careful = start_small or values > 32 * CHUNK_VALUES
     chunk_rows, seen = min(usual_rows, _FIRST_CHUNK_ROWS) if careful else usual_rows, 0
@@ -170,7 +176,7 @@ def _file_chunks(unit: Unit, names: Collection[str], start_small: bool) -> Itera
             for batch in parquet.iter_batches(chunk_rows, groups, paths, use_threads=unit.has_spare_threads):
                 seen += batch.num_rows
                 if careful:
-                    fitting = 8 * CHUNK_VALUES * batch.num_rows // max(batch.get_total_buffer_size(), 1)
+                    fitting = 8 * unit.chunk_values * batch.num_rows // max(batch.get_total_buffer_size(), 1)
                     chunk_rows = max(1, min(4 * chunk_rows, usual_rows, fitting))
                     parquet.reader.set_batch_size(chunk_rows)
                 yield batch.num_rows, batch

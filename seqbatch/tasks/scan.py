@@ -8,13 +8,12 @@ import numpy as np
 
 from seqbatch.errors import DataError
 from seqbatch.format import omissions
-from seqbatch.format.schema import ROW
 from seqbatch.limits import MAX_ROWS
 from seqbatch.ragged import Array, narrowed
-from seqbatch.rows import RowBuffer, Rows
 from seqbatch.source.decoder import Decoder
 from seqbatch.source.labels import LabelTally, count_labels
 from seqbatch.source.parquet import Unit
+from seqbatch.tasks.hold import Hold
 from seqbatch.workers import Context, Workers
 
 
@@ -51,17 +50,6 @@ class Scan:
         """The pieces joined, and let go."""
         (lengths, labels), self.pieces = zip(*self.pieces, strict=True), []
         return Counts([np.concatenate(group) for group in zip(*lengths, strict=True)], np.concatenate(labels))
-
-
-class Hold:
-    """The scanned rows, until one chunk does not fit. Then all are let go, and routing decodes them again."""
-
-    def __init__(self, buffer: RowBuffer | None) -> None:
-        self.buffer = buffer
-
-    def add(self, rows: Rows) -> None:
-        if (buffer := self.buffer) and not buffer.add(rows, rank=int(rows.fixed[ROW][0, 0])):
-            self.buffer = None
 
 
 def scan_rows(decoder: Decoder, units: list[Unit], hold: Hold, workers: Workers) -> Scan:

@@ -24,8 +24,9 @@ from seqbatch.spill import slices_for
 from seqbatch.storage import LocalPath, Location
 from seqbatch.storage.local import Scratch
 from seqbatch.tasks.build import Part, ShardTask, build_shard, finished_shard, load_spilled
+from seqbatch.tasks.hold import Hold
 from seqbatch.tasks.route import Router
-from seqbatch.tasks.scan import Hold, Scan
+from seqbatch.tasks.scan import Scan
 from seqbatch.text import size_text
 from seqbatch.workers import Workers
 

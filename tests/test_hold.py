@@ -1,0 +1,56 @@
+"""Rows are held in narrower types than they are stored in, which must never show in a pack."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from seqbatch.tasks import hold, route
+
+EDGES = [edge + step for bits in (15, 16, 31, 32) for edge in (2**bits, -(2**bits)) for step in (-1, 0)]
+
+
+@pytest.fixture(autouse=True)
+def small_jobs_are_narrowed(monkeypatch):
+    monkeypatch.setattr(hold, "_LEAST_NARROWED_ITEMS", 0)
+
+
+@pytest.fixture
+def spills(monkeypatch):
+    """The spill files that are written."""
+    files, write_spill = [], route.write_spill
+    monkeypatch.setattr(route, "write_spill", lambda *arguments: files.append(write_spill(*arguments)) or files[-1])
+    return files
+
+
+def only_batch(pack, name):
+    (batch,) = pack
+    return batch[name].tolist()
+
+
+@pytest.mark.parametrize("edge", EDGES)
+def test_values_and_padding_at_the_edge_of_a_type_come_back(edge, make, write, spills):
+    assert only_batch(make({"x": [[1], [2, edge]]}), "x") == [[1, 0], [2, edge]]
+    assert only_batch(make({"x": [[1], [2, 3]]}, pad_value={"x": edge}), "x") == [[1, edge], [2, 3]]
+    assert not spills
+
+
+@pytest.mark.parametrize("edge", EDGES)
+def test_a_later_value_that_the_first_rows_did_not_foretell_comes_back(edge, make, write, spills):
+    sources = [write({"x": pa.array([[1]], pa.list_(pa.int32()))}), write({"x": [[2, edge]]})]
+    assert only_batch(make(sources, workers=1), "x") == [[1, 0], [2, edge]]
+    assert bool(spills) == (not -(2**15) <= edge < 2**15)
+
+
+def test_a_masked_target_has_room_for_its_ignored_labels(make, write, spills):
+    first = write({"x": [[1]], "y": [[40_000]], "mask": [[True]]})
+    second = write({"x": [[2, 3]], "y": [[4, 5]], "mask": [[0, 1]]})
+    pack = make([first, second], input="x", target="y", target_mask="mask", pad_value={"y": 0}, workers=1)
+    assert only_batch(pack, "y") == [[40_000, 0], [-100, 5]] and not spills
+
+
+@pytest.mark.parametrize(("ids", "spilled"), [(50_000, False), (2**40, True)])
+def test_ids_that_fit_in_memory_only_when_narrowed_are_not_spilled(ids, spilled, make, spills):
+    x = np.random.default_rng(0).integers(0, ids, (500, 1000))
+    pack = make({"x": pa.array(list(x))}, memory=x.nbytes, batch_size=2)
+    assert bool(spills) == spilled
+    assert all(batch["x"].dtype == np.int64 and np.array_equal(batch["x"], x[batch["row"]]) for batch in pack)
