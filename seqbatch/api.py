@@ -73,10 +73,10 @@ def make_plan(options: Options, executor: "Executor | None" = None) -> "Planned"
 @contextmanager
 def open_workers(options: Options, executor: "Executor | None" = None) -> Iterator["Workers"]:
     from seqbatch.progress import Progress
-    from seqbatch.resources import Share, keep_heap_warm, usable_cores, usable_memory
+    from seqbatch.resources import Share, keep_heap_warm
     from seqbatch.workers import Workers
 
-    share = Share.of(usable_memory(options.memory), options.workers or usable_cores())
+    share = Share.of(options.memory, options.workers)
     keep_heap_warm(share)
     progress = Progress(quiet=options.quiet)
     if executor or options.scheduler:

@@ -21,7 +21,6 @@ from seqbatch.text import counted, printable, size_text
 from seqbatch.version import __version__
 
 _STOP_SECONDS = 8
-_AMPLE_BYTES = 10**9
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
@@ -67,11 +66,11 @@ def _completer(kind: Any) -> Any:
 
 def _options(flags: dict[str, Any]) -> Options:
     from seqbatch.options import load_options
-    from seqbatch.resources import usable_memory
+    from seqbatch.resources import Share
 
     options = load_options({name: value for name, value in flags.items() if value != ()})
-    if usable_memory(options.memory) < _AMPLE_BYTES:  # Slower, but then NumPy reuses what decoding has freed.
-        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    if Share.of(options.memory, options.workers).stretch == 1:  # Memory is short.
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Slower, but NumPy reuses what decoding frees.
     if options.scheduler:
         import logging
 

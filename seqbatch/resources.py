@@ -13,7 +13,8 @@ _OVERHEAD_BYTES = 200 * 10**6
 THREAD_BYTES = 48 * 10**6
 """The least that a thread's working buffers take: a chunk as it is decoded, or a piece as it is built."""
 
-_MOST_STRETCH = 4
+_MOST_STRETCH, _STRETCH_BYTES = 4, 32 * 10**6
+"""Each step of stretch adds that much to them."""
 
 _REUSED_BYTES = 16 * 10**6
 _LEAST_TASK_BYTES = 1 << 20
@@ -31,16 +32,17 @@ class Share(NamedTuple):
     """How many times their least size chunks and pieces are. With larger ones, threads wait less for the GIL."""
 
     @classmethod
-    def of(cls, memory_bytes: int, threads: int) -> "Share":
-        """Each thread pays for its working buffers, out of at most half of the memory. The overhead covers two."""
-        return cls.fixed(memory_bytes, min(threads, max(2, memory_bytes // 2 // THREAD_BYTES)))
+    def of(cls, asked_bytes: int | None, workers: int | None) -> "Share":
+        """Of this machine. Threads pay for their buffers out of at most half of the memory; the overhead covers two."""
+        memory_bytes = usable_memory(asked_bytes)
+        return cls.fixed(memory_bytes, min(workers or usable_cores(), max(2, memory_bytes // 2 // THREAD_BYTES)))
 
     @classmethod
     def fixed(cls, memory_bytes: int, threads: int) -> "Share":
-        """For exactly that many threads. Their buffers stretch only within a fifth of the memory."""
-        stretch = max(1, min(_MOST_STRETCH, memory_bytes // 5 // threads // THREAD_BYTES))
-        data_bytes = max(memory_bytes - threads * stretch * THREAD_BYTES, (memory_bytes + 1) // 2)
-        return cls(threads, data_bytes, memory_bytes, stretch)
+        """For exactly that many threads. Their buffers stretch only within a quarter of the memory."""
+        steps = max(0, min(_MOST_STRETCH - 1, (memory_bytes // 4 // threads - THREAD_BYTES) // _STRETCH_BYTES))
+        data_bytes = max(memory_bytes - threads * (THREAD_BYTES + steps * _STRETCH_BYTES), (memory_bytes + 1) // 2)
+        return cls(threads, data_bytes, memory_bytes, 1 + steps)
 
     @property
     def task_bytes(self) -> int:

@@ -1,17 +1,18 @@
 """Spill files: rows grouped by destination, so that each destination reads one contiguous slice of a file.
 
-A slice is a run of blocks. A block is its arrays' lengths as int64, then their bytes; their types follow from
-the schema. The files last only as long as the run.
+A slice is a run of blocks. A block is its arrays' lengths as int64, then their bytes. The files last only as long
+as the run, which remembers their types.
 """
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from io import BufferedReader
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from seqbatch.format.schema import Schema
+from seqbatch.format.schema import Column, Schema
 from seqbatch.ragged import Array, as_bytes, spans
 from seqbatch.rows import Ragged, Rows, held_dtype
 
@@ -20,9 +21,13 @@ POSITION = "\0position"
 
 _BLOCK_BYTES = 1 << 21
 
+Dtypes = dict[str, np.dtype]
+"""By column. Files may have narrowed their integers differently."""
+
 
 class Slice(NamedTuple):
     path: str
+    dtypes: Dtypes
     start: int
     stop: int
 
@@ -31,6 +36,7 @@ class SpillFile(NamedTuple):
     path: str
     offsets: Array
     """Of each destination's slice."""
+    dtypes: Dtypes
 
 
 def write_spill(rows: Rows, starts: Array, stops: Array, folder: Path) -> SpillFile:
@@ -47,37 +53,45 @@ def write_spill(rows: Rows, starts: Array, stops: Array, folder: Path) -> SpillF
                 file.write(as_bytes(np.array([len(array) for array in arrays], np.int64)))
                 file.writelines(map(as_bytes, arrays))
             offsets.append(file.tell())
-    return SpillFile(str(path), np.array(offsets))
+    columns = (*(group.values for group in rows.groups), rows.fixed)
+    return SpillFile(str(path), np.array(offsets), {name: each[name].dtype for each in columns for name in each})
 
 
 def slices_for(destination: int, files: Iterable[SpillFile]) -> list[Slice]:
-    slices = (Slice(file.path, *file.offsets[destination : destination + 2].tolist()) for file in files)
+    slices = (Slice(file.path, file.dtypes, *file.offsets[destination : destination + 2].tolist()) for file in files)
     return [each for each in slices if each.stop > each.start]
 
 
 def read_spill(slices: Sequence[Slice], schema: Schema) -> Iterator[Rows]:
-    """The slices' rows, a block at a time."""
+    """The slices' rows, a block at a time, all in the same types."""
+    common = {column.name: _common_dtype(slices, schema, column) for column in schema.columns}
+    for each in slices:
+        with open(each.path, "rb") as file:
+            file.seek(each.start)
+            while file.tell() < each.stop:
+                yield _read_block(file, schema, each.dtypes, common)
 
+
+def _read_block(file: BufferedReader, schema: Schema, written: Dtypes, wanted: Dtypes) -> Rows:
     def read(dtype: np.dtype, *shape: int) -> Array:
         array = np.empty(shape, dtype)
         if file.readinto(as_bytes(array)) != array.nbytes:
-            raise OSError(f"the spill file {path} was cut short")
+            raise OSError(f"the spill file {file.name} was cut short")
         return array
 
-    fixed = [column for column in schema.columns if not column.ragged]
-    arrays = len(schema.groups) + len(schema.columns) + 1
-    for path, start, stop in slices:
-        with open(path, "rb") as file:
-            file.seek(start)
-            while file.tell() < stop:
-                sizes = iter(read(np.dtype(np.int64), arrays).tolist())
-                lengths = [read(np.dtype(np.int32), next(sizes)) for _ in schema.groups]
-                values = [
-                    {c.name: read(held_dtype(schema, c), next(sizes), c.frame_items) for c in columns}
-                    for columns in (*schema.groups, fixed)
-                ]
-                positions = read(np.dtype(np.int32), next(sizes), 1)
-                yield Rows(tuple(map(Ragged.packed, values, lengths)), values[-1] | {POSITION: positions})
+    sizes = iter(read(np.dtype(np.int64), len(schema.groups) + len(schema.columns) + 1).tolist())
+    lengths = [read(np.dtype(np.int32), next(sizes)) for _ in schema.groups]
+    *ragged, fixed = (
+        {c.name: read(written[c.name], next(sizes), c.frame_items).astype(wanted[c.name], copy=False) for c in columns}
+        for columns in (*schema.groups, [column for column in schema.columns if not column.ragged])
+    )
+    positions = read(np.dtype(np.int32), next(sizes), 1)
+    return Rows(tuple(map(Ragged.packed, ragged, lengths)), fixed | {POSITION: positions})
+
+
+def _common_dtype(slices: Sequence[Slice], schema: Schema, column: Column) -> np.dtype:
+    promoted = np.result_type(*{each.dtypes[column.name] for each in slices})
+    return min(held_dtype(schema, column), promoted, key=lambda dtype: dtype.itemsize)
 
 
 def _arrays(rows: Rows) -> list[Array]:

@@ -30,7 +30,7 @@ def count_symbols(options: Options, workers: Workers) -> Counter[str]:
         wanted = "--chars needs a plain string" if options.chars else "A vocabulary is for strings"
         raise UsageError(f"{wanted}, but column {name!r} is {leaf.type_text}.")
     total: Counter[str] = Counter()
-    units = catalog.units([name])
+    units = catalog.units([name], stretch=workers.share.stretch)
     task = partial(_count_unit, name, bool(options.chars), catalog.where)
     workers.each("Counting", task, units, [unit.rows for unit in units], total.update)
     if not total:

@@ -17,11 +17,12 @@ import numpy as np
 from seqbatch.errors import DataError
 from seqbatch.format.schema import Schema
 from seqbatch.ragged import Array, bounded_ranges, offsets_of, spans
-from seqbatch.rows import RowBuffer, Rows
+from seqbatch.rows import Rows
 from seqbatch.source.decoder import Decoder
 from seqbatch.source.labels import LabelTally
 from seqbatch.source.parquet import Unit
 from seqbatch.spill import POSITION, Slice, SpillFile, read_spill, slices_for, write_spill
+from seqbatch.tasks.narrow import NarrowBuffer, expected_values
 from seqbatch.tasks.scan import Scan
 from seqbatch.workers import Context, Workers
 
@@ -37,13 +38,14 @@ class _Fan(NamedTuple):
     folder: Path
     buffer_bytes: int
 
-    def write(self, chunks: Iterable[Rows]) -> list[SpillFile]:
-        files, buffer = [], RowBuffer(self.buffer_bytes)
+    def write(self, chunks: Iterable[Rows], schema: Schema) -> list[SpillFile]:
+        new_buffer = partial(NarrowBuffer, expected_values(schema), self.buffer_bytes)
+        files, buffer = [], new_buffer()
         for rows in chunks:
             if not buffer.add(rows):
                 if buffer.held_bytes:
                     files.append(write_spill(buffer.joined(), self.starts, self.stops, self.folder))
-                    buffer = RowBuffer(self.buffer_bytes)
+                buffer = new_buffer()
                 if not buffer.add(rows):
                     files.append(write_spill(rows, self.starts, self.stops, self.folder))
         if buffer.held_bytes:
@@ -121,9 +123,9 @@ def _route_units(decoder: Decoder, fan: _Fan, task: tuple[list[Unit], Array], co
         if stop != len(positions):
             raise DataError(f"{units[0].footer.file.location} or a later source changed during the run. Run again.")
 
-    return fan.write(chunks())
+    return fan.write(chunks(), decoder.schema)
 
 
 def _route_slices(schema: Schema, task: tuple[_Fan, list[Slice]], context: Context) -> list[SpillFile]:
     fan, slices = task
-    return fan.write(context.paced(read_spill(slices, schema), 1, lambda _: 0))
+    return fan.write(context.paced(read_spill(slices, schema), 1, lambda _: 0), schema)

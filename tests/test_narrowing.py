@@ -1,9 +1,12 @@
-"""Rows are held in narrower types than they are stored in, which must never show in a pack."""
+"""Rows are held and spilled in narrower types than they are stored in, which must never show in a pack."""
 
 import numpy as np
+import oracle
 import pyarrow as pa
 import pytest
 
+from seqbatch import resources
+from seqbatch.source import parquet
 from seqbatch.tasks import hold, route
 
 EDGES = [edge + step for bits in (15, 16, 31, 32) for edge in (2**bits, -(2**bits)) for step in (-1, 0)]
@@ -54,3 +57,16 @@ def test_ids_that_fit_in_memory_only_when_narrowed_are_not_spilled(ids, spilled,
     pack = make({"x": pa.array(list(x))}, memory=x.nbytes, batch_size=2)
     assert bool(spills) == spilled
     assert all(batch["x"].dtype == np.int64 and np.array_equal(batch["x"], x[batch["row"]]) for batch in pack)
+
+
+@pytest.mark.parametrize("dtype", ["int64", "uint32", "uint64"])
+@pytest.mark.parametrize("fan_out", [2, 64])
+def test_spill_files_of_different_types_are_read_as_one(dtype, fan_out, make, write, spills, monkeypatch):
+    monkeypatch.setattr(resources, "_LEAST_TASK_BYTES", 2000)
+    monkeypatch.setattr(route, "_LEAST_FAN_OUT", fan_out)
+    monkeypatch.setattr(parquet, "CHUNK_VALUES", 20)
+    highest = [9, 40_000, 9, 70_000, np.iinfo(dtype).max, 9]
+    x = [[high - row % 5] * (1 + row % 3) for high in highest for row in range(30)]
+    pack = make(write({"x": pa.array(x, pa.list_(pa.type_for_alias(dtype)))}), memory=1, workers=1, batch_size=4)
+    assert len({file.dtypes["x"] for file in spills}) == 4
+    assert oracle.column_of(pack, "x") == x
