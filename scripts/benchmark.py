@@ -19,6 +19,7 @@ SUITES = {
     "options": packing.options,
     "strings": packing.strings,
     "memory": packing.memory,
+    "python": packing.from_python,
     "workers": packing.workers,
     "start-up": packing.start_up,
     "commands": packing.commands,

@@ -13,7 +13,7 @@ _OVERHEAD_BYTES = 200 * 10**6
 THREAD_BYTES = 48 * 10**6
 """The least that a thread's working buffers take: a chunk as it is decoded, or a piece as it is built."""
 
-_MOST_STRETCH, _STRETCH_BYTES = 4, 32 * 10**6
+_MOST_STRETCH, _STRETCH_BYTES = 3, 32 * 10**6
 """Each step of stretch adds that much to them."""
 
 _REUSED_BYTES = 16 * 10**6

@@ -5,9 +5,8 @@ from functools import partial
 import numpy as np
 
 import seqbatch
-from bench.harness import OUT, call, folder_bytes, pack, race, table, usual_flags, workload
+from bench.harness import OUT, call, folder_bytes, pack, race, table, usual_flags, usual_options, workload
 from bench.reading import exhaust
-from bench.workloads import WORKLOADS
 from seqbatch.api import open_workers
 from seqbatch.cuda import CudaDevice
 from seqbatch.device import CPU, Device
@@ -20,9 +19,7 @@ from seqbatch.ragged import bounded_ranges, offsets_of
 
 def _kernel_alone(name: str, device: Device) -> partial[None]:
     """Builds every array from held rows on one thread, and brings it to the host."""
-    load = WORKLOADS[name]
-    given = {"input": "x", "target": "y", "num_classes": load.classes, "max_elements": load.max_elements, "multiple": 8}
-    options = load_options({"sources": workload(name), "quiet": True, **given})
+    options = load_options({"sources": workload(name), "quiet": True, **usual_options(name)})
     with open_workers(options) as workers:
         planned = plan_pack(Job.of(options), workers, device)
     rows, extents, order = planned.work.hold.buffer.joined(), planned.extents, planned.work.order

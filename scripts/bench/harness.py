@@ -12,6 +12,7 @@ from statistics import median
 from typing import NamedTuple
 
 from bench.workloads import WORKLOADS, write
+from seqbatch.options.declared import flag
 
 HERE = Path(__file__).parent
 DISK = Path(os.environ.get("SEQBATCH_BENCH_DIR", Path(tempfile.gettempdir(), "seqbatch-bench")))
@@ -98,11 +99,15 @@ def seqbatch(*arguments: object) -> list[object]:
     return [Path(sys.executable).with_name("seqbatch"), *arguments]
 
 
-def usual_flags(name: str, *, budget: bool = True) -> list[object]:
-    """The options whose arrays the baseline also writes."""
+def usual_options(name: str, *, budget: bool = True) -> dict[str, object]:
+    """Those whose arrays the baseline also writes."""
     load = WORKLOADS[name]
-    rule = ["--max-elements", load.max_elements, "--multiple", 8] if budget else []
-    return ["--input", "x", "--target", "y", "--num-classes", load.classes, *rule]
+    rule = {"max_elements": load.max_elements, "multiple": 8} if budget else {}
+    return {"input": "x", "target": "y", "num_classes": load.classes, **rule}
+
+
+def usual_flags(name: str, *, budget: bool = True) -> list[object]:
+    return [word for option, value in usual_options(name, budget=budget).items() for word in (flag(option), value)]
 
 
 def pack(source: Path, flags: Sequence[object], out: Path = OUT) -> Contestant:

@@ -22,6 +22,7 @@ from bench.harness import (
     seqbatch,
     table,
     usual_flags,
+    usual_options,
     workload,
 )
 from bench.workloads import WORKLOADS
@@ -122,7 +123,7 @@ def strings() -> None:
 
 def memory() -> None:
     def rows() -> Rows:
-        cases = [("tokens", 1, 2000), ("tokens", 1, 64), ("tokens", 1, 51), ("tokens", 10, 512)]
+        cases = [("tokens", 1, 2000), ("tokens", 1, 64), ("tokens", 1, 51), ("tokens", 10, 512), ("tokens", 10, 2000)]
         cases += [(name, 1, 64) for name in ("short", "speech", "one-group", "many-files", "long")]
         flags = [[*usual_flags(name), "--memory", f"{memory_mb}MB"] for name, _, memory_mb in cases]
         results = race(*(pack(workload(*case[:2]), each) for case, each in zip(cases, flags, strict=True)), runs=3)
@@ -133,6 +134,17 @@ def memory() -> None:
             yield shown | {"peak MB": ours.peak_mb, "bound MB": bound}
 
     table("Bounded memory", rows())
+
+
+def from_python() -> None:
+    def rows() -> Rows:
+        for name in MAIN:
+            script = f"import seqbatch; seqbatch.pack({str(workload(name))!r}, {str(OUT)!r}, **{usual_options(name)})"
+            command, function = race(pack(workload(name), usual_flags(name)), process(sys.executable, "-c", script))
+            times = {"command s": command.seconds, "`seqbatch.pack` s": function.seconds}
+            yield {"workload": name, **times, "times as long": function.seconds / command.seconds}
+
+    table("From Python", rows())
 
 
 def workers() -> None:

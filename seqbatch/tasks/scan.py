@@ -5,6 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from seqbatch.errors import DataError
 from seqbatch.format import omissions
@@ -62,6 +63,7 @@ def scan_rows(decoder: Decoder, units: list[Unit], hold: Hold, workers: Workers)
             raise DataError(f"The sources hold over {MAX_ROWS:,} rows, the limit for one pack. Pack them in parts.")
 
     workers.each("Reading", partial(_scan_unit, decoder, hold), units, [unit.rows for unit in units], collect)
+    pa.default_memory_pool().release_unused()  # Building cannot reuse what decoding has freed there.
     scan.labels.raise_fault()
     return scan
 
