@@ -66,16 +66,22 @@ def _completer(kind: Any) -> Any:
 
 def _options(flags: dict[str, Any]) -> Options:
     from seqbatch.options import load_options
-    from seqbatch.resources import Share
 
     options = load_options({name: value for name, value in flags.items() if value != ()})
+    _configure_libraries(options)
+    return options
+
+
+def _configure_libraries(options: Options) -> None:
+    """What a command may do to its process, and a function may not. pyarrow must not have been imported yet."""
+    from seqbatch.resources import Share
+
     if Share.of(options.memory, options.workers).stretch == 1:  # Memory is short.
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Slower, but NumPy reuses what decoding frees.
     if options.scheduler:
         import logging
 
         logging.disable()  # Dask logs tracebacks for the failures that are reported here in a line.
-    return options
 
 
 def _local_file(_: click.Context, option: click.Parameter, path: str | None) -> str | None:
@@ -127,10 +133,11 @@ def pack(**flags: Any) -> None:
 @_report
 def plan(report: str | None, **flags: Any) -> None:
     """Show the figures that pack would give, and write no pack."""
+    options = _options(flags)
+
     from seqbatch.api import make_plan
     from seqbatch.report.profile import Profile
 
-    options = _options(flags)
     _show(Profile.of_plan(make_plan(options), options), report, as_json=options.json)
 
 
@@ -194,11 +201,12 @@ def verify(folder: str, source: bool, workers: str | None, **flags: bool | None)
 @_declared_options(["where", "workers", "quiet"])
 def vocab(column: str, reserve: tuple[str, ...], extend: str | None, chars: bool, min_count: int, **flags: Any) -> None:
     """Print a column's symbols as a JSON list, most frequent first."""
+    options = _options(flags | {"input": column, "chars": column if chars else None})
+
     from seqbatch.api import open_workers
     from seqbatch.options.vocabulary import read_vocabulary, vocabulary_text
     from seqbatch.source.census import count_symbols, ranked_symbols
 
-    options = _options(flags | {"input": column, "chars": column if chars else None})
     first = [*(read_vocabulary(extend) if extend else ()), *reserve]
     with open_workers(options) as workers:
         counts = count_symbols(options, workers)

@@ -14,7 +14,7 @@ _PIECE_BYTES = 1 << 22
 class Device:
     def __init__(self, stretch: int = 1) -> None:
         self.piece_bytes = _PIECE_BYTES * stretch
-        """How much output to build at once: enough to pay for the calls, little enough to stay in the cache."""
+        """How much output to build at once: enough to pay for the calls, little enough for the last-level cache."""
 
     @property
     def xp(self) -> Any:

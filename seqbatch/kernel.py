@@ -12,7 +12,6 @@ import numpy as np
 from seqbatch.casts import pad_item
 from seqbatch.device import CPU, Device
 from seqbatch.format.schema import IGNORE, POSITION_IDS, SEGMENT_IDS, TARGET_INDEX, Column, lengths_key
-from seqbatch.format.shard import ALIGNMENT
 from seqbatch.planner.shards import Extents
 from seqbatch.ragged import Array, offsets_of, ranks_within
 from seqbatch.rows import Ragged, Rows, stored_dtype
@@ -116,17 +115,19 @@ class _Piece:
         """Position in the batch x classes + label, for each label that counts. `labels` is padded with -100."""
         assert self.schema.target is not None and self.schema.num_classes
         xp, offsets = self.xp, self.offsets[self.schema.target]
-        # The zeros that align each batch's index go in before it as label 0 at position 0, so one mask gives it all.
+        # The zeros that align a batch's index are put before it as label 0 at position 0, so one mask gives it all.
+        # Those after the last batch go before an empty one.
         gaps = np.append(0, np.diff(self.offsets[TARGET_INDEX]) - self.extents.sizes[TARGET_INDEX])
         sizes = np.diff(offsets, append=offsets[-1])
         places = offsets_of(gaps + sizes)
         spaced = xp.zeros(int(places[-1]), labels.dtype)
         self.device.copy_runs(spaced, places[:-1] + gaps, labels, offsets, sizes)
 
-        ramp = xp.arange(-ALIGNMENT, int(sizes.max()), dtype=self.schema.index_dtype)
-        ramp[:ALIGNMENT] = 0
+        lead = int(gaps.max())
+        ramp = xp.arange(-lead, int(sizes.max()), dtype=self.schema.index_dtype)
+        ramp[:lead] = 0
         ramp *= np.int64(self.schema.num_classes).astype(ramp.dtype)  # It can overflow only where there is no label.
         index = xp.empty(len(spaced), ramp.dtype)
-        self.device.copy_runs(index, places[:-1], ramp, ALIGNMENT - gaps, gaps + sizes)
+        self.device.copy_runs(index, places[:-1], ramp, lead - gaps, gaps + sizes)
         index += spaced
         return self.device.fetch(index[spaced != IGNORE])

@@ -20,7 +20,9 @@ _FEW_RUNS = 200
 _FEW_GROUPS, _RUNS_A_GROUP = 40, 600
 """Up to these, the calls cost less than sorting the runs into fewer groups would."""
 
-_SHORT_RUN_BYTES, _ITEM_BYTES, _LONG_RUN_BYTES, _UNLOCKED_RUN_BYTES = 1 << 8, 1 << 11, 1 << 15, 1 << 18
+_SHORT_RUN_BYTES, _ITEM_BYTES, _LONG_RUN_BYTES = 1 << 8, 1 << 11, 1 << 15
+_QUICK_COPY_BYTES = 1 << 18
+"""A smaller copy takes less time than winning back the GIL, which NumPy would let go and a memoryview keeps."""
 
 
 def offsets_of(lengths: Array) -> Array:
@@ -76,7 +78,7 @@ def as_bytes(array: Array) -> memoryview:
 
 
 def copy_runs(out: Array, out_starts: Array, values: Array, starts: Array, lengths: Array) -> None:
-    """`out[o : o + n] = values[s : s + n]` for every run, between flat arrays of one type.
+    """`out[o : o + n] = values[s : s + n]` for every run, between flat, contiguous arrays of one type.
 
     NumPy copies equal runs at one memcpy each, by indexing a view of overlapping windows. So runs are grouped by
     the bit length of their length. In a group the longest is under twice the shortest, and two windows cover any
@@ -110,8 +112,7 @@ def take_runs(values: Array, starts: Array, lengths: Array) -> Array:
 
 def _copy_each(out: Any, out_starts: Array, values: Any, starts: Array, lengths: Array) -> None:
     runs = np.array([out_starts, starts, lengths], np.int64)
-    if lengths.max(initial=0) < _UNLOCKED_RUN_BYTES // out.itemsize:
-        # NumPy would hand over the GIL for each copy, and winning it back takes longer than the copy.
+    if lengths.max(initial=0) < _QUICK_COPY_BYTES // out.itemsize:
         runs, out, values = runs * out.itemsize, as_bytes(out), as_bytes(values)
     for to, start, length in zip(*runs.tolist(), strict=True):
         out[to : to + length] = values[start : start + length]

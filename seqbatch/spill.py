@@ -90,8 +90,8 @@ def _read_block(file: BufferedReader, schema: Schema, written: Dtypes, wanted: D
 
 
 def _common_dtype(slices: Sequence[Slice], schema: Schema, column: Column) -> np.dtype:
-    promoted = np.result_type(*{each.dtypes[column.name] for each in slices})
-    return min(held_dtype(schema, column), promoted, key=lambda dtype: dtype.itemsize)
+    held, promoted = held_dtype(schema, column), np.result_type(*{each.dtypes[column.name] for each in slices})
+    return promoted if promoted.itemsize < held.itemsize else held  # int16 with uint64 promotes to a float.
 
 
 def _arrays(rows: Rows) -> list[Array]:

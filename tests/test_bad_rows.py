@@ -1,6 +1,7 @@
 """Promise 5, and the policies that drop or cut rows."""
 
 import math
+from itertools import permutations
 
 import numpy as np
 import oracle
@@ -8,6 +9,7 @@ import pyarrow as pa
 import pytest
 
 from seqbatch import DataError, UsageError
+from seqbatch.source import parquet
 
 GOOD = [[1.0, 2.0], [3.0, 4.0]]
 FAULTS = [
@@ -148,3 +150,12 @@ def test_a_mask_must_match_its_target(make):
 def test_ctc_leaves_out_ignored_labels(make):
     columns = {"x": [[0] * 2, [0] * 2], "y": [[1, 2, -100, -100], [1, -100, 1]]}
     assert list(oracle.rows_of(make(columns, target="y", ctc_stride=1, bad_rows="drop"), "y")) == [0]
+
+
+@pytest.mark.parametrize("chunk_values", [10, 10**6])
+@pytest.mark.parametrize("faults", list(permutations([[], [1] * 9, [300]])))
+def test_the_first_bad_row_is_named_whatever_its_fault(faults, chunk_values, make, monkeypatch):
+    monkeypatch.setattr(parquet, "CHUNK_VALUES", chunk_values)
+    x = [row for fault in faults for row in [[1]] * 20 + [fault]]
+    with pytest.raises(DataError, match="row 20, column 'x'"):
+        make({"x": x}, max_length=8, dtype={"x": "int8"})

@@ -14,7 +14,6 @@ import torch
 import seqbatch
 from seqbatch import SeqbatchError
 from seqbatch.format.schema import NUMBER_TYPES
-from seqbatch.tasks import hold
 from seqbatch.torch import Loader, loader
 
 REAL = bool(os.environ.get("SEQBATCH_REAL_GPU"))
@@ -36,9 +35,8 @@ def assert_same_bytes(make, source, **options):
 
 
 @pytest.mark.parametrize("seed", range(60))
-def test_the_bytes_equal_the_cpus(seed, make, write, monkeypatch):
+def test_the_bytes_equal_the_cpus(seed, make, write):
     columns, options = oracle.random_case(seed)
-    monkeypatch.setattr(hold, "_LEAST_NARROWED_ITEMS", seed % 2 * 2**30)
     assert_same_bytes(make, write(columns, row_group_size=40), memory="2kB" if seed % 3 else "1GB", **options)
 
 

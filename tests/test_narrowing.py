@@ -7,14 +7,9 @@ import pytest
 
 from seqbatch import resources
 from seqbatch.source import parquet
-from seqbatch.tasks import hold, route
+from seqbatch.tasks import route
 
 EDGES = [edge + step for bits in (15, 16, 31, 32) for edge in (2**bits, -(2**bits)) for step in (-1, 0)]
-
-
-@pytest.fixture(autouse=True)
-def small_jobs_are_narrowed(monkeypatch):
-    monkeypatch.setattr(hold, "_LEAST_NARROWED_ITEMS", 0)
 
 
 @pytest.fixture
@@ -40,8 +35,19 @@ def test_values_and_padding_at_the_edge_of_a_type_come_back(edge, make, write, s
 @pytest.mark.parametrize("edge", EDGES)
 def test_a_later_value_that_the_first_rows_did_not_foretell_comes_back(edge, make, write, spills):
     sources = [write({"x": pa.array([[1]], pa.list_(pa.int32()))}), write({"x": [[2, edge]]})]
-    assert only_batch(make(sources, workers=1), "x") == [[1, 0], [2, edge]]
-    assert bool(spills) == (not -(2**15) <= edge < 2**15)
+    pack = make(sources, workers=1)
+    assert only_batch(pack, "x") == [[1, 0], [2, edge]] and pack.num_rows == 2 and not spills
+
+
+@pytest.mark.parametrize(("memory", "spilled"), [("1GB", False), ("1MB", True)])
+@pytest.mark.parametrize("workers", [1, 3])
+def test_ids_that_grow_are_spilled_only_if_they_do_not_fit(memory, spilled, workers, make, write, spills, monkeypatch):
+    monkeypatch.setattr(parquet, "CHUNK_VALUES", 1000)
+    x = np.arange(100_000).reshape(-1, 100)
+    sources = [write({"x": list(part), "y": part[:, 0] % 3}) for part in np.split(x, 5)]
+    pack = make(sources, target="y", memory=memory, workers=workers, batch_size=2)
+    assert oracle.column_of(pack, "x") == x.tolist() and bool(spills) == spilled
+    assert pack.manifest["label_counts"] == [334, 333, 333]
 
 
 def test_a_masked_target_has_room_for_its_ignored_labels(make, write, spills):

@@ -7,7 +7,7 @@ import pytest
 import seqbatch
 from seqbatch import device, resources
 from seqbatch.source import catalog, parquet
-from seqbatch.tasks import hold, route
+from seqbatch.tasks import route
 
 
 @pytest.mark.parametrize("seed", range(150))
@@ -54,7 +54,6 @@ def test_workers_memory_and_chunking_do_not_change_the_bytes(seed, make, write, 
     monkeypatch.setattr(parquet, "CHUNK_VALUES", 100)
     monkeypatch.setattr(catalog, "_UNIT_VALUES", 1000)
     monkeypatch.setattr(device, "_PIECE_BYTES", 3000)
-    monkeypatch.setattr(hold, "_LEAST_NARROWED_ITEMS", 0)
     monkeypatch.setattr(resources, "THREAD_BYTES", 1)
     monkeypatch.setattr(resources, "_LEAST_TASK_BYTES", 2000)
     monkeypatch.setattr(route, "_LEAST_FAN_OUT", 3)  # Several passes.

@@ -1,10 +1,12 @@
 """Folders, globs, partitions and broken files."""
 
+import numpy as np
 import oracle
 import pyarrow as pa
 import pytest
 
 from seqbatch import DataError, UsageError
+from seqbatch.source import parquet, selection
 
 
 @pytest.fixture
@@ -186,3 +188,25 @@ def test_an_empty_part_with_no_suffix_is_an_error(name, tree, make):
     (tree("000000_0") / name).touch()
     with pytest.raises(DataError, match=f"{name}: .* empty"):
         make(tree())
+
+
+@pytest.mark.parametrize(("files", "distinct"), [(1, 4), (1, 200), (40, 1)])
+@pytest.mark.parametrize("categories", [False, True])
+def test_text_is_read_in_chunks_of_a_bounded_size(files, categories, distinct, make, write, monkeypatch):
+    """Repeated text is far larger than its footer says, and a large dictionary comes with each chunk."""
+    chunks, read_chunks = [], selection.read_chunks
+
+    def counted(*arguments, **settings):
+        for rows, batch in read_chunks(*arguments, **settings):
+            chunks.append(rows)
+            yield rows, batch
+
+    monkeypatch.setattr(parquet, "CHUNK_VALUES", 10_000)
+    monkeypatch.setattr(selection, "read_chunks", counted)
+    texts = [f"{row % distinct:1000}" for row in range(4000)]
+    column = pa.array(texts).dictionary_encode() if categories else pa.array(texts)
+    table = pa.table({"x": [[1]] * 4000, "text": column})
+    sources = [write(table.slice(start, 4000 // files)) for start in range(0, 4000, 4000 // files)]
+    pack = make(sources, keep="text", memory="100MB")
+    assert oracle.column_of(pack, "text") == texts
+    assert max(chunks) <= 240 and np.mean(chunks) > 25

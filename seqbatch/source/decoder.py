@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from seqbatch.casts import cast
-from seqbatch.errors import DataError
 from seqbatch.format.omissions import joined
 from seqbatch.format.schema import IGNORE, ROW, START, Column, Schema
 from seqbatch.options import Options
@@ -15,7 +14,7 @@ from seqbatch.rows import Ragged, Rows, held_dtype
 from seqbatch.source import labels, long_rows
 from seqbatch.source.fields import Field, read_field
 from seqbatch.source.parquet import Unit, reading
-from seqbatch.source.screen import DROP_HINT, Screen
+from seqbatch.source.screen import DROP_HINT, RowError, Screen
 from seqbatch.source.selection import Chunk, Where, selected_chunks
 from seqbatch.source.symbols import Vocabulary
 from seqbatch.text import counted
@@ -46,12 +45,21 @@ class Decoder:
 
     def decode(self, unit: Unit, tally: labels.LabelTally) -> Iterator[Decoded]:
         for chunk in selected_chunks(unit, self.names, self._where):
-            omissions: list[Array] = []
-            with reading(unit.footer.file):
+            yield self._decoded(chunk, tally)
+
+    def _decoded(self, chunk: Chunk, tally: labels.LabelTally) -> Decoded:
+        omissions: list[Array] = []
+        try:
+            with reading(chunk.unit.footer.file):
                 rows = self._whole_rows(chunk, omissions)
-            rows = self._cast(self._usable_rows(rows, unit, omissions, tally), unit)
-            listed = joined(omissions)
-            yield Decoded(rows, listed[listed["row"].argsort()], int(np.count_nonzero(chunk.wanted)))
+            rows = self._cast(self._usable_rows(rows, chunk.unit, omissions, tally), chunk.unit)
+        except RowError as error:
+            # An earlier row may fail a later check. That one is named, so the error does not depend on the chunks.
+            earlier = np.arange(len(chunk.wanted)) < error.row - chunk.first_row
+            self._decoded(chunk._replace(wanted=chunk.wanted & earlier), tally)
+            raise
+        listed = joined(omissions)
+        return Decoded(rows, listed[listed["row"].argsort()], int(np.count_nonzero(chunk.wanted)))
 
     def _whole_rows(self, chunk: Chunk, omissions: list[Array]) -> Rows:
         """The rows that are well formed: no null, NaN or unlisted symbol, and of the right shape."""
@@ -129,11 +137,9 @@ class Decoder:
         values = rows.values(name)
         result, lost = cast(values, dtype, may_round=name in self._options.dtype)
         if len(lost):
-            row = rows.fixed[ROW][rows.item_offsets(name).searchsorted(lost[0], "right") - 1, 0]
-            raise DataError(
-                f"{unit.place(int(row), name)}: {values.flat[lost[0]]} does not fit {dtype}.\n"
-                "Choose a --dtype that holds every value."
-            )
+            row = int(rows.fixed[ROW][rows.item_offsets(name).searchsorted(lost[0], "right") - 1, 0])
+            problem = f"{values.flat[lost[0]]} does not fit {dtype}.\nChoose a --dtype that holds every value."
+            raise RowError(f"{unit.place(row, name)}: {problem}", row)
         return result
 
 

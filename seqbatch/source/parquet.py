@@ -1,4 +1,4 @@
-"""Reading one Parquet file: its footer, and its rows a cache-sized chunk at a time."""
+"""Reading one Parquet file: its footer, and its rows a few megabytes at a time."""
 
 import sys
 from collections.abc import Collection, Iterator
@@ -17,6 +17,7 @@ from seqbatch.text import printable
 
 CHUNK_VALUES = 500_000
 _FIRST_CHUNK_ROWS = 16
+_LARGE_UNIT_VALUES = 16_000_000
 
 
 class Stored(NamedTuple):
@@ -51,13 +52,17 @@ class Unit(NamedTuple):
     stretch: int = 1
     """Its chunks hold this many times `CHUNK_VALUES`."""
     followers: tuple["Unit", ...] = ()
-    """The further files, which make one chunk with this: checking each alone would cost more than decoding it."""
+    """The further files, which share chunks with this: checking each alone would cost more than decoding it."""
     has_spare_threads: bool = False
     """Then its columns are decoded side by side, ahead of the checks. A row group has no other parts."""
 
     @property
     def chunk_values(self) -> int:
         return self.stretch * CHUNK_VALUES
+
+    @property
+    def chunk_bytes(self) -> int:
+        return 8 * self.chunk_values
 
     @property
     def rows(self) -> int:
@@ -153,22 +158,32 @@ def read_chunks(unit: Unit, names: Collection[str], *, start_small: bool = False
     if not unit.followers:
         yield from _file_chunks(unit, names, start_small)
         return
-    batches = []
+    batches, size = [], 0
     for each in (unit._replace(followers=()), *unit.followers):
         for _, batch in _file_chunks(each, names, start_small=False):
             with reading(each.footer.file):  # Later, text that is not UTF-8 could not be traced to its file.
                 batch.validate(full=True)
             batches.append(batch)
-    yield unit.rows, pa.concat_batches(batches)
+            if (size := size + batch.get_total_buffer_size()) > 2 * unit.chunk_bytes:
+                yield _joined(batches)
+                batches, size = [], 0
+    if batches:
+        yield _joined(batches)
+
+
+def _joined(batches: list[Any]) -> tuple[int, Any]:
+    return sum(batch.num_rows for batch in batches), pa.concat_batches(batches)
 
 
 def _file_chunks(unit: Unit, names: Collection[str], start_small: bool) -> Iterator[tuple[int, Any]]:
     footer = unit.footer
-    paths = [footer.columns[name].path for name in names if name in footer.columns]
-    values = max(unit.values(names), 1)
+    columns = [footer.columns[name] for name in names if name in footer.columns]
+    paths, values = [column.path for column in columns], max(unit.values(names), 1)
     usual_rows = min(max(unit.chunk_values * unit.rows // values, 1), unit.chunk_values // 4)
-    # The footer gives only the mean length, and a file may be sorted by length: so a large unit is felt out.
-    careful = start_small or values > 32 * CHUNK_VALUES
+    # A footer gives only the mean length, and a large unit may be sorted by length. Nor does it give the size of text
+    # that repeats. In both cases the first rows are read alone, and each chunk is sized from the one before.
+    slowly = start_small or values > _LARGE_UNIT_VALUES
+    careful = slowly or any(column.leaf.dtype in ("str", JSON) for column in columns)
     chunk_rows, seen = min(usual_rows, _FIRST_CHUNK_ROWS) if careful else usual_rows, 0
     with _opened(footer.file) as parquet:
         # A list of categories has a dictionary for each row group, and pyarrow cannot put two in one chunk.
@@ -176,9 +191,16 @@ def _file_chunks(unit: Unit, names: Collection[str], start_small: bool) -> Itera
             for batch in parquet.iter_batches(chunk_rows, groups, paths, use_threads=unit.has_spare_threads):
                 seen += batch.num_rows
                 if careful:
-                    fitting = 8 * unit.chunk_values * batch.num_rows // max(batch.get_total_buffer_size(), 1)
-                    chunk_rows = max(1, min(4 * chunk_rows, usual_rows, fitting))
+                    fitting = unit.chunk_bytes * batch.num_rows // max(sum(map(_decoded_bytes, batch.columns)), 1)
+                    chunk_rows = max(1, min(4 * chunk_rows if slowly else usual_rows, usual_rows, fitting))
                     parquet.reader.set_batch_size(chunk_rows)
                 yield batch.num_rows, batch
         if seen != unit.rows:
             raise OSError(f"its footer promises {unit.rows:,} rows where {seen:,} are")
+
+
+def _decoded_bytes(column: Any) -> int:
+    """A dictionary comes whole with every chunk, however few its rows, so it counts only by the entries taken."""
+    if pa.types.is_dictionary(column.type):
+        return int(column.dictionary.get_total_buffer_size() * len(column) // max(len(column.dictionary), 1))
+    return 0 if "dictionary<" in str(column.type) else int(column.get_total_buffer_size())

@@ -12,6 +12,13 @@ from seqbatch.source.parquet import Unit
 DROP_HINT = "pass --bad-rows drop to leave such rows out"
 
 
+class RowError(DataError):
+    def __init__(self, message: str, row: int = 0) -> None:
+        super().__init__(message)
+        self.row = row
+        """Numbered over all the sources."""
+
+
 class Screen:
     """One round of checks on a chunk. `numbers` are the source row numbers, and `alive` the rows still in."""
 
@@ -38,8 +45,9 @@ class Screen:
         return self._first_fault[1] if self._first_fault else None
 
     def raise_fault(self) -> None:
-        if self.fault:
-            raise DataError(self.fault)
+        if self._first_fault:
+            row, message = self._first_fault
+            raise RowError(message, int(self._numbers[row]))
 
     def survivors(self) -> Array | None:
         """The rows still in; None if that is all of them."""

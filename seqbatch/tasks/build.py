@@ -1,6 +1,6 @@
 """Build: pad the rows and write the shards.
 
-The plan fixes every offset, so a shard's parts are written side by side, each a cache-sized piece at a time, and
+The plan fixes every offset, so a shard's parts are written side by side, each a few megabytes at a time, and
 their checksums are combined at the end. The bytes do not depend on how the work was divided.
 """
 

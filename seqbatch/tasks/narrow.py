@@ -1,7 +1,7 @@
 """Integers wait for the kernel in a narrow type, since ids often need only a quarter of their source's bytes.
 
-The type is guessed from the first rows. A footer's statistics would be surer, but pyarrow ends the process when it
-is asked for damaged ones.
+The type is guessed from one chunk. A footer's statistics would be surer, but pyarrow ends the process when it is
+asked for damaged ones.
 """
 
 from collections.abc import Mapping
@@ -36,7 +36,7 @@ def narrowest(values: list[int], otherwise: np.dtype) -> np.dtype:
 
 
 class NarrowBuffer(RowBuffer):
-    """Its first chunk decides the types. A later one with a value beyond them does not fit."""
+    """The first chunk to arrive decides the types. One with a value beyond them does not fit: it is `outgrown`."""
 
     def __init__(
         self, expected: Expected, most_bytes: int, device: Device = CPU, most_items: Mapping[str, int] | None = None
@@ -44,6 +44,7 @@ class NarrowBuffer(RowBuffer):
         super().__init__(most_bytes, device, most_items)
         self._expected = expected
         self._dtypes: dict[str, np.dtype] = {}
+        self.outgrown = False
 
     def add(self, rows: Rows, rank: int = 0) -> bool:
         for name, expected in self._expected.items():
@@ -53,6 +54,7 @@ class NarrowBuffer(RowBuffer):
                 self._dtypes.setdefault(name, narrowest(expected + seen, values.dtype))
             values, lost = cast(values, self._dtypes[name].name)
             if len(lost):
+                self.outgrown = True
                 return False
             rows = rows.with_values(name, values)
         return super().add(rows, rank)

@@ -1,5 +1,6 @@
 """Scan: decode and check every row, note its lengths, and hold the rows for as long as they all fit in memory."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -53,7 +54,18 @@ class Scan:
         return Counts([np.concatenate(group) for group in zip(*lengths, strict=True)], np.concatenate(labels))
 
 
+class _Restart(Exception):
+    pass
+
+
 def scan_rows(decoder: Decoder, units: list[Unit], hold: Hold, workers: Workers) -> Scan:
+    with suppress(_Restart):
+        return _scan_units(decoder, units, hold, workers)
+    hold.restart()
+    return _scan_units(decoder, units, hold, workers)
+
+
+def _scan_units(decoder: Decoder, units: list[Unit], hold: Hold, workers: Workers) -> Scan:
     scan, rows = Scan(), 0
 
     def collect(result: Scan) -> None:
@@ -79,5 +91,7 @@ def _scan_unit(decoder: Decoder, hold: Hold, unit: Unit, context: Context) -> Sc
             scan.unit_rows[0] += rows.num_rows
             scan.unit_bytes[0] += rows.held_bytes
             hold.add(rows)
+            if hold.wants_restart:
+                raise _Restart
     scan.omitted = [omissions.joined(scan.omitted)]
     return scan

@@ -47,7 +47,7 @@ def enter_source(pack: StreamedPack, workers: Workers) -> Ledger:
         raise PackError(f"The sources' columns no longer have the types and shapes in {pack.folder}. {_CHANGED}")
 
     decoder, ledger = Decoder(schema, options, catalog.where), Ledger(schema, sum(catalog.file_rows))
-    units = catalog.units(decoder.names, stretch=workers.share.stretch)
+    units = catalog.units(decoder.names)
     omitted = workers.run("Reading", partial(_enter_unit, decoder, ledger), units, [unit.rows for unit in units])
     _check_listing(pack, omissions.joined(omitted), paths, catalog.file_rows)
     return ledger
