@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Executor, Future, wait
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from seqbatch.extras import import_extra
 from seqbatch.options import Options
 from seqbatch.ordered import in_order
 from seqbatch.progress import Progress
-from seqbatch.resources import DEFAULT_MEMORY_BYTES, Share, usable_cores
+from seqbatch.resources import DEFAULT_MEMORY_BYTES, Share, keep_heap_warm, usable_cores
 from seqbatch.version import __version__
 from seqbatch.workers import Context, Workers
 
@@ -65,7 +66,8 @@ class Cluster(Workers):
             future.add_done_callback(running.discard)
             return future
 
-        packed, running, window = pickle.dumps(function), set[Any](), max(4 * self.slots, _LEAST_WINDOW)
+        packed = pickle.dumps(partial(_with_warm_heap, self.share, function))
+        running, window = set[Any](), max(4 * self.slots, _LEAST_WINDOW)
         try:
             with closing(in_order(submit, tasks, lambda: window)) as outcomes:
                 for size in sizes:
@@ -99,6 +101,11 @@ def run_task(version: str, folders: list[str], function: bytes = b"", task: byte
         return True, pickle.loads(function)(pickle.loads(task), Context()) if function else None
     except Exception as error:
         return False, error
+
+
+def _with_warm_heap(share: Share, function: Callable[[Any, Context], Any], task: Any, context: Context) -> Any:
+    keep_heap_warm(share)  # Dask starts its workers with the opposite setting.
+    return function(task, context)
 
 
 def _result(outcome: tuple[bool, Any]) -> Any:

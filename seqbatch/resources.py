@@ -17,6 +17,7 @@ _MOST_STRETCH, _STRETCH_BYTES = 3, 32 * 10**6
 """Each step of stretch adds that much to them."""
 
 _REUSED_BYTES = 16 * 10**6
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _LEAST_TASK_BYTES = 1 << 20
 _PROC, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
@@ -50,11 +51,13 @@ class Share(NamedTuple):
 
 
 def keep_heap_warm(share: Share) -> None:
-    """Makes glibc reuse freed temporaries, which it would return to the system and fault in again each time.
+    """Makes glibc reuse freed temporaries, which it would return to the system and fault in again each time."""
+    import ctypes
 
-    Freeing one untouched block raises its threshold for that to the block's size, up to 32 MiB.
-    """
-    bytes(_REUSED_BYTES * min(share.stretch, 2))
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        reused_bytes = _REUSED_BYTES * min(share.stretch, 2)  # glibc takes no more than 32 MiB.
+        mallopt(_M_MMAP_THRESHOLD, reused_bytes)
+        mallopt(_M_TRIM_THRESHOLD, 2 * reused_bytes)
 
 
 def usable_cores() -> int:

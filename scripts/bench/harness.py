@@ -21,6 +21,9 @@ RAM_DISK = Path(os.environ.get("SEQBATCH_BENCH_RAM_DISK", "/dev/shm"), "seqbatch
 OUT = RAM_DISK / "out"
 RUNS = int(os.environ.get("SEQBATCH_BENCH_RUNS", 5))
 
+_ENVIRONMENT = dict(os.environ)
+"""Starting a Dask cluster changes this process's, with a setting for malloc that would slow the other contestants."""
+
 # A child's peak memory starts at its parent's, so a small process starts and times each command.
 _LAUNCHER = """
 import os, sys, time
@@ -46,7 +49,7 @@ def process(*command: object, fresh: Path | None = OUT) -> Contestant:
     def run() -> Result:
         if fresh:
             shutil.rmtree(fresh, ignore_errors=True)
-        printed = subprocess.check_output([sys.executable, "-S", "-c", _LAUNCHER, *map(str, command)])
+        printed = subprocess.check_output([sys.executable, "-S", "-c", _LAUNCHER, *map(str, command)], env=_ENVIRONMENT)
         return Result(*map(float, printed.split()))
 
     return run
