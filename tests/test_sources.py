@@ -6,7 +6,9 @@ import pyarrow as pa
 import pytest
 
 from seqbatch import DataError, UsageError
+from seqbatch.ragged import offsets_of
 from seqbatch.source import parquet, selection
+from seqbatch.source.files import find_files
 
 
 @pytest.fixture
@@ -210,3 +212,15 @@ def test_text_is_read_in_chunks_of_a_bounded_size(files, categories, distinct, m
     pack = make(sources, keep="text", memory="100MB")
     assert oracle.column_of(pack, "text") == texts
     assert max(chunks) <= 240 and np.mean(chunks) > 25
+
+
+@pytest.mark.parametrize("in_struct", [False, True])
+def test_chunks_shrink_as_lists_of_categories_grow(in_struct, write, monkeypatch):
+    monkeypatch.setattr(parquet, "CHUNK_VALUES", 10_000)
+    lengths = np.r_[np.ones(10_000, int), np.arange(1, 3000, 3)]
+    words = pa.DictionaryArray.from_arrays(np.zeros(lengths.sum(), np.int32), pa.array(["word"]))
+    values, name = (pa.StructArray.from_arrays([words], ["w"]), "x.w") if in_struct else (words, "x")
+    (file,) = find_files([str(write({"x": pa.ListArray.from_arrays(offsets_of(lengths).astype(np.int32), values)}))])
+    unit = parquet.Unit(parquet.read_footer(file, [name], and_lists=False), range(1), 0, 0)
+    sizes = [len(batch.column(0).values) for _, batch in parquet.read_chunks(unit, [name])]
+    assert sum(sizes) == lengths.sum() and max(sizes) < 5 * parquet.CHUNK_VALUES

@@ -11,13 +11,12 @@ import pyarrow.parquet as pq
 
 from seqbatch.errors import DataError
 from seqbatch.source.files import SourceFile
-from seqbatch.source.leaves import JSON, NULL, Leaf, leaves_of
+from seqbatch.source.leaves import JSON, NULL, Leaf, is_list, leaves_of
 from seqbatch.storage import LocalPath
 from seqbatch.text import printable
 
 CHUNK_VALUES = 500_000
 _FIRST_CHUNK_ROWS = 16
-_LARGE_UNIT_VALUES = 16_000_000
 
 
 class Stored(NamedTuple):
@@ -182,7 +181,7 @@ def _file_chunks(unit: Unit, names: Collection[str], start_small: bool) -> Itera
     usual_rows = min(max(unit.chunk_values * unit.rows // values, 1), unit.chunk_values // 4)
     # A footer gives only the mean length, and a large unit may be sorted by length. Nor does it give the size of text
     # that repeats. In both cases the first rows are read alone, and each chunk is sized from the one before.
-    slowly = start_small or values > _LARGE_UNIT_VALUES
+    slowly = start_small or values > 32 * CHUNK_VALUES
     careful = slowly or any(column.leaf.dtype in ("str", JSON) for column in columns)
     chunk_rows, seen = min(usual_rows, _FIRST_CHUNK_ROWS) if careful else usual_rows, 0
     with _opened(footer.file) as parquet:
@@ -192,7 +191,8 @@ def _file_chunks(unit: Unit, names: Collection[str], start_small: bool) -> Itera
                 seen += batch.num_rows
                 if careful:
                     fitting = unit.chunk_bytes * batch.num_rows // max(sum(map(_decoded_bytes, batch.columns)), 1)
-                    chunk_rows = max(1, min(4 * chunk_rows if slowly else usual_rows, usual_rows, fitting))
+                    most_rows = min(4 * chunk_rows, usual_rows) if slowly else usual_rows
+                    chunk_rows = max(1, min(most_rows, fitting))
                     parquet.reader.set_batch_size(chunk_rows)
                 yield batch.num_rows, batch
         if seen != unit.rows:
@@ -203,4 +203,8 @@ def _decoded_bytes(column: Any) -> int:
     """A dictionary comes whole with every chunk, however few its rows, so it counts only by the entries taken."""
     if pa.types.is_dictionary(column.type):
         return int(column.dictionary.get_total_buffer_size() * len(column) // max(len(column.dictionary), 1))
-    return 0 if "dictionary<" in str(column.type) else int(column.get_total_buffer_size())
+    if isinstance(column, pa.StructArray):
+        return sum(map(_decoded_bytes, column.flatten()))
+    if is_list(column.type):
+        return 4 * len(column) + _decoded_bytes(column.values)
+    return int(column.get_total_buffer_size())

@@ -55,7 +55,7 @@ class Scan:
 
 
 class _Restart(Exception):
-    pass
+    """Raised here and not by `Hold.add`, whose frame would keep the outgrown rows alive in the traceback."""
 
 
 def scan_rows(decoder: Decoder, units: list[Unit], hold: Hold, workers: Workers) -> Scan:
