@@ -62,10 +62,10 @@ class Threads(Workers):
         with ExitStack() as stack:
             pool = ThreadPoolExecutor(self.slots)
             stack.callback(pool.shutdown, cancel_futures=True)
-            context = _LocalContext(self.progress, pool, self.slots, stage.division)
             if stage.division:
-                _run_divided(stage, context)
+                _run_divided(stage, pool, self)
                 return
+            context = _ThreadContext(self.progress)
             stack.callback(context.stopped.set)
             submit = partial(pool.submit, partial(_with_context, stage.function, context))
             for result in in_order(submit, stage.tasks, lambda: _TASKS_AHEAD * self.slots):
@@ -86,8 +86,7 @@ class Processes(Workers):
 
     def _run(self, stage: Stage[Task, Result]) -> None:
         if stage.division:
-            context = _LocalContext(self.progress, self._pool, self.slots, stage.division)
-            _run_divided(stage, context)
+            _run_divided(stage, self._pool, self)
             return
         parcel = Parcel(partial(_with_context, stage.function, Context()))
         submit = partial(self._pool.submit, parcel)
@@ -97,50 +96,66 @@ class Processes(Workers):
             self.progress.advance(size)
 
 
-class _LocalContext(Context):
-    """For tasks that run on this process's threads. Their subtasks go to `pool`."""
+class _ThreadContext(Context):
+    """For tasks that run on this process's threads."""
 
-    def __init__(
-        self, progress: Progress, pool: Executor, workers: int, division: Division | None
-    ) -> None:
+    def __init__(self, progress: Progress) -> None:
         self._progress = progress
-        self._pool = pool
         self.stopped = threading.Event()
-        self._mapping_threads: set[int] = set()
-
-        # Twice as many as there are workers, so that none waits while a task syncs or uploads.
-        self.outstanding = 2 * workers
-        if division and division.most_at_once < workers:
-            self.outstanding = division.most_at_once
 
     def advance(self, amount: int) -> None:
         if self.stopped.is_set():
             raise CancelledError
         self._progress.advance(amount)
 
+
+class _DividedContext(_ThreadContext):
+    """For tasks that each have a thread, which mostly waits for its subtasks to run in `pool`.
+
+    Subtasks of one task write to one file, and so have to take turns. A task therefore has only one
+    subtask out at a time, until there are too few tasks left to keep the workers busy in that way.
+    """
+
+    def __init__(
+        self, progress: Progress, pool: Executor, workers: int, division: Division, tasks: int
+    ) -> None:
+        super().__init__(progress)
+        self._pool = pool
+        self._workers = workers
+        self._unfinished_tasks = tasks
+        self._lock = threading.Lock()
+
+        # Twice as many as there are workers, so that none waits while a task syncs or uploads.
+        self.outstanding = 2 * workers
+        if division.most_at_once < workers:
+            self.outstanding = division.most_at_once
+
+    def run(self, function: Callable[[Task, Context], Result], task: Task) -> Result:
+        result = function(task, self)
+        with self._lock:
+            self._unfinished_tasks -= 1
+        return result
+
     def map(
         self, function: Callable[[Task], Result], subtasks: Iterable[Task]
     ) -> Generator[Result]:
-        """Tasks share the workers evenly, because writers of one file have to take turns."""
-        self._mapping_threads.add(threading.get_ident())
-        try:
-            yield from in_order(
-                lambda each: self._pool.submit(function, each), subtasks, self._fair_share
-            )
-        finally:
-            self._mapping_threads.discard(threading.get_ident())
+        return in_order(partial(self._pool.submit, function), subtasks, self._subtasks_a_task)
 
-    def _fair_share(self) -> int:
-        return max(1, self.outstanding // len(self._mapping_threads))
+    def _subtasks_a_task(self) -> int:
+        if self._unfinished_tasks >= self._workers:
+            return 1
+        return max(1, self.outstanding // self._unfinished_tasks)
 
 
-def _run_divided(stage: Stage[Task, Result], context: _LocalContext) -> None:
-    """Each task gets a thread of this process, which mostly waits for its subtasks."""
+def _run_divided(stage: Stage[Task, Result], pool: Executor, workers: Workers) -> None:
+    assert stage.division
+    tasks = len(stage.sizes)
+    context = _DividedContext(workers.progress, pool, workers.slots, stage.division, tasks)
     with ExitStack() as stack:
         leaders = ThreadPoolExecutor(context.outstanding)
         stack.callback(leaders.shutdown, cancel_futures=True)
         stack.callback(context.stopped.set)
-        submit = partial(leaders.submit, partial(_with_context, stage.function, context))
+        submit = partial(leaders.submit, context.run, stage.function)
         for result in in_order(submit, stage.tasks, lambda: 2 * context.outstanding):
             stage.collect(result)
 
