@@ -9,6 +9,7 @@ from seqbatch.base.ragged import Array, divide_up, offsets_of, run_sums
 from seqbatch.batching.rows import Rows
 from seqbatch.errors import DataError
 from seqbatch.format.schema import IGNORE, Column, is_integer
+from seqbatch.options import Options
 from seqbatch.source.screen import DROP_HINT, Screen
 
 _MANY_LABELS = 1 << 17
@@ -122,23 +123,24 @@ def reject_out_of_range(
         tally.fault = str(screen.fault)
 
 
-def reject_blanks(rows: Rows, target: Column, blank: int, screen: Screen) -> None:
+def reject_blanks(rows: Rows, target: str, options: Options, screen: Screen) -> None:
     """A CTC loss takes such a label without complaint, but no model can ever emit it.
 
     No row is dropped for it: that would lose every row that has one symbol.
     """
-    blanks = np.flatnonzero(rows.values(target.name) == blank)
+    blank = options.ctc_blank
+    blanks = np.flatnonzero(rows.values(target) == blank)
     if not len(blanks):
         return
-    owners = rows.item_offsets(target.name).searchsorted(blanks, "right") - 1
+    owners = rows.item_offsets(target).searchsorted(blanks, "right") - 1
     if blank:
         way_out = "Give --ctc-blank an id that no label has"
     else:
         way_out = "Pass --ctc-blank with the id that the model uses, such as the highest label + 1"
     message = f"label {blank} is CTC's blank, which a model cannot emit.\n{way_out}"
-    if target.vocab and not blank:
+    if target in options.vocab and not blank:
         message += ", or keep id 0 free: make the vocabulary again with --reserve '<blank>'"
-    screen.stop(target.name, owners, lambda _: f"{message}.")
+    screen.stop(target, owners, lambda _: f"{message}.")
 
 
 def reject_impossible_ctc(rows: Rows, target: str, stride: int, screen: Screen) -> None:

@@ -54,12 +54,10 @@ class ModelChecks(NamedTuple):
             length_screen.raise_fault()
 
         ctc_screen = screen(options.bad_rows)
-        if schema.target_column and options.ctc_stride:
+        if schema.target is not None and options.ctc_stride:
             if self.meanings.checks_blank:
-                labels.reject_blanks(rows, schema.target_column, options.ctc_blank, ctc_screen)
-            labels.reject_impossible_ctc(
-                rows, schema.target_column.name, options.ctc_stride, ctc_screen
-            )
+                labels.reject_blanks(rows, schema.target, options, ctc_screen)
+            labels.reject_impossible_ctc(rows, schema.target, options.ctc_stride, ctc_screen)
             ctc_screen.raise_fault()
 
         kept = ctc_screen.survivors()

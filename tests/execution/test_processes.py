@@ -119,6 +119,16 @@ def test_an_error_in_a_worker_keeps_its_place(write, make, monkeypatch):
         make(write({"x": [[1], None]}), workers=3)
 
 
+def test_an_error_in_a_worker_keeps_its_advice_on_vocabularies(write, make, monkeypatch, tmp_path):
+    monkeypatch.setattr(local, "LEAST_PROCESS_JOB_BYTES", 0)
+    monkeypatch.setattr(local, "WORK_BYTES_A_PROCESS", 1)
+    (tmp_path / "letters.json").write_text('["a", "b"]')
+    source = write({"x": [[1, 2, 3]], "y": [["a", "b"]]})
+    options = {"target": "y", "vocab": {"y": tmp_path / "letters.json"}, "ctc_stride": 1}
+    with pytest.raises(DataError, match="--reserve '<blank>'"):
+        make(source, input="x", unaligned=True, workers=3, **options)
+
+
 @pytest.fixture
 def stalled(sources, out):
     """The command, with its workers in the middle of the scan."""
