@@ -106,7 +106,9 @@ class Pace:
             gap = self._values_left[number] / self._rows_left - float(sizes.mean())
             # Shorter rows to come may hide longer ones. But text that repeats only seems shorter.
             gap = gap if column.leaf.is_text else abs(gap)
-            unexpected += max(gap - _chance(sizes), 0) * self._rows_left
+            if gap * self._rows_left > self._harmless_values / len(self._watched):
+                gap -= _chance(sizes)  # It is slow to work out, and cannot matter for a small gap.
+            unexpected += max(gap, 0) * self._rows_left
         return unexpected
 
 
