@@ -112,7 +112,7 @@ def _block_rows(
             columns[name] = runs_at(addresses, addresses.dtype, slice(None))
             continue
         sources = []
-        for code in np.unique(addresses.types):
+        for code in np.flatnonzero(np.bincount(addresses.types)):
             rows = np.flatnonzero(addresses.types == code)
             sources.append((rows, runs_at(addresses, TYPES[code], rows)))
         columns[name] = MixedRuns(addresses.dtype, sources, device)
