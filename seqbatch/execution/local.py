@@ -15,7 +15,7 @@ from seqbatch.base.ordered import in_order
 from seqbatch.execution.own_process import can_start_processes
 from seqbatch.execution.parcel import Parcel
 from seqbatch.execution.progress import Progress
-from seqbatch.execution.share import Share
+from seqbatch.execution.share import NO_NEEDS, Needs, Share
 from seqbatch.execution.workers import Context, Division, Reach, Result, Stage, Task, Workers
 
 LEAST_PROCESS_JOB_BYTES = 256 * 10**6
@@ -30,9 +30,9 @@ class Threads(Workers):
     reach = Reach.PROCESS
 
     def __init__(
-        self, memory_bytes: int, workers: int, progress: Progress, fixed_bytes: int = 0
+        self, memory_bytes: int, workers: int, progress: Progress, needs: Needs = NO_NEEDS
     ) -> None:
-        self._share = Share.for_threads(memory_bytes, workers, fixed_bytes)
+        self._share = Share.for_threads(memory_bytes, workers, needs)
         self._asked_workers = workers
         self.progress = progress
 
@@ -42,15 +42,15 @@ class Threads(Workers):
 
     @contextmanager
     def for_job(
-        self, work_bytes: int, fixed_bytes: int = 0, *, holds_gil: bool = False
+        self, work_bytes: int, needs: Needs = NO_NEEDS, *, holds_gil: bool = False
     ) -> Iterator[Workers]:
         memory_bytes = self.share.memory_bytes
         useful = min(self._asked_workers, ceil(work_bytes / WORK_BYTES_A_PROCESS))
-        share = Share.for_processes(memory_bytes, useful, fixed_bytes)
+        share = Share.for_processes(memory_bytes, useful, needs)
         least_processes = 2 if holds_gil else LEAST_PROCESSES
         processes_pay = work_bytes >= LEAST_PROCESS_JOB_BYTES and share.workers >= least_processes
         if not (processes_pay and can_start_processes()):
-            yield Threads(memory_bytes, self._asked_workers, self.progress, fixed_bytes)
+            yield Threads(memory_bytes, self._asked_workers, self.progress, needs)
             return
 
         from seqbatch.execution.pool import process_pool

@@ -19,6 +19,18 @@ _PROCESS_BYTES = 80 * 10**6
 """Python, NumPy and pyarrow."""
 
 
+class Needs(NamedTuple):
+    """The memory that a job takes beyond the usual buffers, whatever its number of rows."""
+
+    fixed_bytes: int = 0
+    """In each process, and in their parent: vocabularies and a tokenizer."""
+    page_bytes: int = 0
+    """In each worker, for Parquet pages that are far larger than usual."""
+
+
+NO_NEEDS = Needs()
+
+
 class Share(NamedTuple):
     memory_bytes: int
     workers: int
@@ -28,8 +40,8 @@ class Share(NamedTuple):
     """What the workers' own needs leave."""
 
     @classmethod
-    def for_threads(cls, memory_bytes: int, workers: int, fixed_bytes: int = 0) -> Self:
-        """For at most `workers` threads, which together hold `fixed_bytes` whatever the rows.
+    def for_threads(cls, memory_bytes: int, workers: int, needs: Needs) -> Self:
+        """For at most `workers` threads.
 
         Their buffers get at most half of the memory. The stated overhead covers those of two.
         """
@@ -38,15 +50,19 @@ class Share(NamedTuple):
         fitting_bytes = memory_bytes // 4 // threads // _CHUNKS_A_WORKER
         chunk_bytes = max(LEAST_CHUNK_BYTES, min(fitting_bytes, _THREADS_CHUNK_BYTES))
         buffer_bytes = min(threads * _CHUNKS_A_WORKER * chunk_bytes, memory_bytes // 2)
-        spare_bytes = max(memory_bytes - buffer_bytes - fixed_bytes, 0)
+        free_bytes = memory_bytes - buffer_bytes - needs.fixed_bytes
+        if needs.page_bytes:
+            threads = max(1, min(threads, free_bytes // needs.page_bytes))
+        spare_bytes = max(free_bytes - threads * needs.page_bytes, 0)
         return cls(memory_bytes, threads, chunk_bytes, spare_bytes)
 
     @classmethod
-    def for_processes(cls, memory_bytes: int, workers: int, fixed_bytes: int = 0) -> Self:
-        """For at most `workers` processes. Each holds `fixed_bytes`, as does their parent."""
-        worker_bytes = _PROCESS_BYTES + _CHUNKS_A_WORKER * LEAST_CHUNK_BYTES + fixed_bytes
+    def for_processes(cls, memory_bytes: int, workers: int, needs: Needs) -> Self:
+        """For at most `workers` processes."""
+        buffer_bytes = _CHUNKS_A_WORKER * LEAST_CHUNK_BYTES
+        worker_bytes = _PROCESS_BYTES + buffer_bytes + needs.fixed_bytes + needs.page_bytes
         # The parent decodes nothing, so what the stated overhead has for buffers goes to them.
-        for_workers = memory_bytes + _CHUNKS_A_WORKER * LEAST_CHUNK_BYTES - fixed_bytes
+        for_workers = memory_bytes + buffer_bytes - needs.fixed_bytes
         processes = max(1, min(workers, for_workers // worker_bytes))
         spare_bytes = max(for_workers - processes * worker_bytes, 0)
         return cls(memory_bytes, processes, LEAST_CHUNK_BYTES, spare_bytes)

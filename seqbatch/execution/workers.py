@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
 from seqbatch.execution.progress import Progress
-from seqbatch.execution.share import Share
+from seqbatch.execution.share import NO_NEEDS, Needs, Share
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -81,11 +81,10 @@ class Workers(ABC):
         return self.share.workers
 
     def for_job(
-        self, work_bytes: int, fixed_bytes: int = 0, *, holds_gil: bool = False
+        self, work_bytes: int, needs: Needs = NO_NEEDS, *, holds_gil: bool = False
     ) -> AbstractContextManager["Workers"]:
         """The workers that suit a job which decodes or reads about `work_bytes`.
 
-        `fixed_bytes` is what a process needs for that job whatever its size, such as a vocabulary.
         A job that `holds_gil` gains nothing from a second thread.
         """
         return nullcontext(self)

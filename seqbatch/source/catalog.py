@@ -38,6 +38,10 @@ _LOCAL_FOOTERS_A_TASK = 1000
 """A local footer is read so quickly that more workers pay only for very many."""
 
 _REMOTE_FOOTERS_A_TASK = 16
+
+_PAGE_COPIES = 3
+"""Arrow holds a page as stored and as decompressed, beside the dictionary."""
+
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
@@ -124,6 +128,14 @@ class Catalog:
     def decoded_bytes(self, names: Collection[str]) -> int:
         """Roughly the size of those columns in the chosen files, at 4 bytes a value."""
         return 4 * sum(whole_file.values(names) for whole_file in self._chosen_files)
+
+    def page_memory(self, names: Collection[str]) -> int:
+        """What a worker needs for large pages, in the file where those columns have the largest."""
+        page_bytes = max(
+            sum(column.large_page_bytes for column in whole_file.footer.stored(names))
+            for whole_file in self._chosen_files
+        )
+        return _PAGE_COPIES * page_bytes
 
     def nothing_selected(self) -> DataError:
         conditions = [

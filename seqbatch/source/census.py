@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from seqbatch.base.ragged import Array
 from seqbatch.errors import DataError, UsageError
+from seqbatch.execution.share import Needs
 from seqbatch.execution.workers import Context, Workers
 from seqbatch.options import Options
 from seqbatch.source.arrow import from_numbers, from_strings, numbers, plain_strings
@@ -69,7 +70,8 @@ def count_symbols(options: Options, workers: Workers) -> Counter[str]:
 
     task = partial(_count_section, name, bool(options.chars), catalog.where)
     summed = _Sum()
-    with workers.for_job(catalog.decoded_bytes([name])) as counters:
+    needs = Needs(page_bytes=catalog.page_memory([name]))
+    with workers.for_job(catalog.decoded_bytes([name]), needs) as counters:
         sections = catalog.sections([name], chunk_bytes=counters.share.chunk_bytes)
         counters.each("Counting", task, sections, [each.rows for each in sections], summed.add)
 

@@ -21,6 +21,7 @@ from seqbatch.base.ragged import Array
 from seqbatch.base.text import counted
 from seqbatch.batching.planner.histogram import Histogram
 from seqbatch.batching.rows import Ragged, Rows
+from seqbatch.execution.share import Needs
 from seqbatch.execution.workers import Workers
 from seqbatch.format.meanings import TODAY, Meanings
 from seqbatch.format.omissions import joined
@@ -115,7 +116,8 @@ class Decoder:
         costs = {name: encoder.cost for name, encoder in self._encoders.items()}
         work_bytes = sum(costs.get(name, 1) * catalog.decoded_bytes([name]) for name in self.names)
         holds_gil = any(encoder.holds_gil for encoder in self._encoders.values())
-        return workers.for_job(work_bytes, fixed_bytes, holds_gil=holds_gil)
+        needs = Needs(fixed_bytes, catalog.page_memory(self.names))
+        return workers.for_job(work_bytes, needs, holds_gil=holds_gil)
 
     def sections(self, catalog: Catalog, workers: Workers) -> list[Section]:
         """The tasks for those workers."""

@@ -29,6 +29,11 @@ from seqbatch.storage import LocalPath
 _PAGE_BYTES = 1 << 20
 """The size at which most writers end a page, and give up adding to a dictionary."""
 
+_LARGE_PAGE_BYTES = 4 * _PAGE_BYTES
+"""A worker's usual buffers have room for pages up to this size."""
+
+_PYARROW_PAGE_VALUES = 1024
+
 _CARRIED_FOOTER_BYTES = 8000
 """A remote footer up to this size goes with its tasks: fetching it again takes 64 kB."""
 
@@ -46,6 +51,8 @@ class Stored(NamedTuple):
     """In each row group. An empty or null list counts as one value, and text by its bytes."""
     buffer_bytes: int
     """About what reading it holds: a dictionary and a page, each as stored and as decoded."""
+    large_page_bytes: int
+    """The size of its pages, where the footer shows that they are large; otherwise 0."""
     further_numbers: tuple[int, ...] = ()
     """Parquet columns that are read with it: the other fields of a chat or of a tensor."""
 
@@ -236,7 +243,9 @@ def _described_chat(
         sum(group.column(number).total_uncompressed_size for number in fields) for group in groups
     ]
     buffer_bytes = min(2 * max(sizes, default=0), 4 * _PAGE_BYTES * len(fields))
-    return Stored(Leaf(path, (), MESSAGES), first, tuple(sizes), buffer_bytes, tuple(further))
+    page_bytes = sum(_large_page_bytes(number, groups) for number in fields)
+    leaf = Leaf(path, (), MESSAGES)
+    return Stored(leaf, first, tuple(sizes), buffer_bytes, page_bytes, tuple(further))
 
 
 def _check_column_metadata(parquet: pq.ParquetFile, numbers: list[int]) -> None:
@@ -273,7 +282,32 @@ def _described(
         stored_bytes = column.total_uncompressed_size
         values.append(max(column.num_values, stored_bytes) if leaf.is_text else column.num_values)
         largest_bytes = max(largest_bytes, stored_bytes)
-    return Stored(leaf, number, tuple(values), min(2 * largest_bytes, 4 * _PAGE_BYTES))
+    buffer_bytes = min(2 * largest_bytes, 4 * _PAGE_BYTES)
+    page_bytes = _large_page_bytes(number, groups) if largest_bytes > _LARGE_PAGE_BYTES else 0
+    return Stored(leaf, number, tuple(values), buffer_bytes, page_bytes)
+
+
+def _large_page_bytes(number: int, groups: list[pq.RowGroupMetaData]) -> int:
+    """About the size of a column's pages, if they are large; otherwise 0."""
+    page_bytes = max((_page_bytes(group.column(number)) for group in groups), default=0)
+    return page_bytes if page_bytes > _LARGE_PAGE_BYTES else 0
+
+
+def _page_bytes(column: pq.ColumnChunkMetaData) -> int:
+    """pyarrow ends a page only after 1,024 values, so texts of 50 kB make pages of 50 MB.
+
+    A footer gives the size of one page, the dictionary, and the others are taken to be like it.
+    With no dictionary the worst is assumed, unless there is a page index: writers that make one
+    by default, such as Polars, keep their pages small.
+    """
+    if column.dictionary_page_offset:
+        stored_bytes = column.data_page_offset - column.dictionary_page_offset
+        fraction = stored_bytes / max(column.total_compressed_size, 1)
+    elif column.has_offset_index:
+        return _PAGE_BYTES
+    else:
+        fraction = _PYARROW_PAGE_VALUES / max(column.num_values, 1)
+    return int(min(fraction, 1) * column.total_uncompressed_size)
 
 
 def _small_copy(metadata: pq.FileMetaData) -> bytes | None:

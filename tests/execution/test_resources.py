@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from seqbatch.execution import resources
+from seqbatch.execution.share import Needs, Share
 
 VERSION_2 = {
     "own": "0::/job/step",
@@ -41,6 +42,15 @@ def test_the_default_memory_suits_the_machine(cores, machine_gb, default_gb, mon
     monkeypatch.setattr(resources, "usable_cores", lambda: cores)
     monkeypatch.setattr(resources, "_memory_limit", lambda: round(machine_gb * 1e9))
     assert resources.usable_memory(None) == round(default_gb * 1e9)
+
+
+@pytest.mark.parametrize("divide", [Share.for_threads, Share.for_processes])
+def test_every_workers_pages_fit_in_the_memory(divide):
+    memory_bytes = 2 * 10**9
+    share = divide(memory_bytes, 16, Needs(page_bytes=450 * 10**6))
+    assert share.workers > 1
+    assert share.workers * 450 * 10**6 + share.spare_bytes <= memory_bytes
+    assert divide(memory_bytes, 16, Needs(page_bytes=2 * memory_bytes)).workers == 1
 
 
 @pytest.mark.parametrize("more", [[], ["--memory", "20GB"]])

@@ -84,6 +84,23 @@ def test_rows_in_no_order_are_read_a_chunk_at_a_call(spread, write, monkeypatch)
     assert sum(calls) <= len(calls) + 16
 
 
+@pytest.mark.parametrize(
+    ("writing", "page_mb"),
+    [
+        ({}, 10),
+        ({"use_dictionary": False}, 10),
+        ({"write_batch_size": 8}, 0),
+        ({"use_dictionary": False, "write_batch_size": 8, "write_page_index": True}, 0),
+    ],
+)
+def test_large_pages_are_seen_in_the_footer(writing, page_mb, write):
+    generator = np.random.default_rng(0)
+    source = write({"x": [generator.bytes(10_000) for _ in range(2000)]}, **writing)
+    (file,) = find_files([str(source)])
+    column = read_footer(file, ["x"], and_lists=False).columns["x"]
+    assert round(column.large_page_bytes / 1e6) == page_mb
+
+
 @pytest.mark.parametrize("rows_a_group", [70, 1000])
 def test_columns_that_are_read_in_bands(rows_a_group, write, make, monkeypatch, tmp_path):
     monkeypatch.setattr(bands, "_LEAST_BAND_BYTES", 0)

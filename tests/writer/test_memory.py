@@ -67,6 +67,15 @@ def test_hundreds_of_kept_columns(pack_within, write, out):
     assert np.array_equal(batch["f199"], values[batch["row"]])
 
 
+def test_files_in_pages_of_tens_of_megabytes(pack_within, write, out):
+    """pyarrow ends a page only after 1,024 values. There is no room for every worker's pages."""
+    rows = np.random.default_rng(0).integers(0, 256, (2 * 1100, 60_000), np.uint8)
+    source = write({"x": [row.tobytes() for row in rows]}, row_group_size=1100)
+    assert not pack_within(100, source, "--decode", "x=uint8", "--workers", 2, rows=len(rows))
+    batch = seqbatch.open(out)[0]
+    assert np.array_equal(batch["x"], rows[batch["row"]])
+
+
 def test_a_huge_vocabulary_is_refused_with_the_memory_that_is_enough(pack_within, write, tmp_path):
     words = [f"word{number}" for number in range(2_000_000)]
     (tmp_path / "words.json").write_text(json.dumps(words))
