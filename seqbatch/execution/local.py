@@ -139,7 +139,9 @@ class _DividedContext(_ThreadContext):
     def map(
         self, function: Callable[[Task], Result], subtasks: Iterable[Task]
     ) -> Generator[Result]:
-        return in_order(partial(self._pool.submit, function), subtasks, self._subtasks_a_task)
+        return in_order(
+            lambda each: self._pool.submit(function, each), subtasks, self._subtasks_a_task
+        )
 
     def _subtasks_a_task(self) -> int:
         if self._unfinished_tasks >= self._workers:
@@ -155,7 +157,7 @@ def _run_divided(stage: Stage[Task, Result], pool: Executor, workers: Workers) -
         leaders = ThreadPoolExecutor(context.outstanding)
         stack.callback(leaders.shutdown, cancel_futures=True)
         stack.callback(context.stopped.set)
-        submit = partial(leaders.submit, context.run, stage.function)
+        submit = partial(leaders.submit, partial(context.run, stage.function))
         for result in in_order(submit, stage.tasks, lambda: 2 * context.outstanding):
             stage.collect(result)
 
