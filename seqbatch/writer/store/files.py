@@ -3,6 +3,7 @@
 import errno
 import os
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -46,7 +47,7 @@ class Store(NamedTuple):
 
 @contextmanager
 def new_store(folder: Path, workers: Workers) -> Iterator[Store]:
-    """An empty store that all these workers can reach. Its files stay until `folder` is removed."""
+    """An empty store that all these workers can reach. After a failure, its files stay."""
     memory: Memory | None = None
     if workers.reach is Reach.PROCESS:
         memory = PrivateMemory(workers.share.store_bytes)
@@ -58,6 +59,8 @@ def new_store(folder: Path, workers: Workers) -> Iterator[Store]:
     finally:
         if memory:
             memory.close()
+    with ThreadPoolExecutor(workers.share.workers) as pool:  # One thread frees only 10 GB a second.
+        pool.map(os.unlink, folder.glob(f"*{_SUFFIX}"))
 
 
 def is_on_disk(file: str) -> bool:
