@@ -28,8 +28,9 @@ class Binary(Encoder):
         self._may_round = column.name in options.dtype
         self._is_flat = column.name in options.frame_size
         self._codec = codec_for(self._kind, options.dtype.get(column.name))
-        self._numbers = Numbers(column, column.frame_items, allow_nan=options.allow_nan)
-        if self._kind == "audio":
+        is_audio = self._kind == "audio"  # Its codec refuses NaN, so no second search is needed.
+        self._numbers = Numbers(column, column.frame_items, allow_nan=options.allow_nan or is_audio)
+        if is_audio:
             self.cost = 2
             self.grows = True
 
