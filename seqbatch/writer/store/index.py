@@ -43,6 +43,7 @@ class RowIndex:
     def __init__(self, chunks: Chunks, lengths: list[Array]) -> None:
         """`lengths` has, for each group, those of the chunks' rows."""
         self.files = chunks.files
+        self._lengths = lengths
         self._chunk_of_row = np.repeat(narrowed(np.arange(len(chunks.rows))), chunks.rows)
         self._element_offsets = [_compact_offsets(group) for group in lengths]
 
@@ -61,7 +62,7 @@ class RowIndex:
         rows = rows.astype(np.intp)
         chunks = self._chunk_of_row.take(rows).astype(np.intp)
         firsts = [offsets.take(rows).astype(np.int64) for offsets in self._element_offsets]
-        stops = [offsets[1:].take(rows) for offsets in self._element_offsets]
+        lengths = [group.take(rows).astype(np.int64) for group in self._lengths]
 
         columns = {}
         for field, dtype, shifts, types in self._fields:
@@ -70,7 +71,6 @@ class RowIndex:
             starts += entries * field.items if field.items > 1 else entries
             row_types = None if types is None else types.take(chunks)
             columns[field.name] = Addresses(dtype, starts, row_types)
-        lengths = [stop - first for first, stop in zip(firsts, stops, strict=True)]
         return Located(chunks, lengths, columns)
 
 
