@@ -9,8 +9,8 @@ from typing import NamedTuple, Self
 LEAST_CHUNK_BYTES = 4 * 10**6
 """It fits the processor's cache, and is enough to pay for the calls that a chunk takes."""
 
-_THREADS_CHUNK_BYTES = 12 * 10**6
-"""Threads hand over the GIL at every call, so where memory allows they make fewer, larger ones."""
+_MOST_CHUNK_BYTES = 12 * 10**6
+"""Larger chunks take less of the interpreter's time, and threads hand over the GIL less often."""
 
 _CHUNKS_A_WORKER = 12
 """What a worker needs at its peak, with Parquet's pages and every temporary."""
@@ -47,8 +47,8 @@ class Share(NamedTuple):
         """
         affordable = memory_bytes // 2 // (_CHUNKS_A_WORKER * LEAST_CHUNK_BYTES)
         threads = min(workers, max(2, affordable))
-        fitting_bytes = memory_bytes // 4 // threads // _CHUNKS_A_WORKER
-        chunk_bytes = max(LEAST_CHUNK_BYTES, min(fitting_bytes, _THREADS_CHUNK_BYTES))
+        fitting_bytes = memory_bytes // 2 // threads // _CHUNKS_A_WORKER
+        chunk_bytes = max(LEAST_CHUNK_BYTES, min(fitting_bytes, _MOST_CHUNK_BYTES))
         buffer_bytes = min(threads * _CHUNKS_A_WORKER * chunk_bytes, memory_bytes // 2)
         free_bytes = memory_bytes - buffer_bytes - needs.fixed_bytes
         if needs.page_bytes:
@@ -65,7 +65,12 @@ class Share(NamedTuple):
         for_workers = memory_bytes + buffer_bytes - needs.fixed_bytes
         processes = max(1, min(workers, for_workers // worker_bytes))
         spare_bytes = max(for_workers - processes * worker_bytes, 0)
-        return cls(memory_bytes, processes, LEAST_CHUNK_BYTES, spare_bytes)
+
+        # Up to half of what is left makes the chunks larger.
+        fitting_bytes = LEAST_CHUNK_BYTES + spare_bytes // 2 // processes // _CHUNKS_A_WORKER
+        chunk_bytes = min(fitting_bytes, _MOST_CHUNK_BYTES)
+        spare_bytes -= processes * _CHUNKS_A_WORKER * (chunk_bytes - LEAST_CHUNK_BYTES)
+        return cls(memory_bytes, processes, chunk_bytes, spare_bytes)
 
     @classmethod
     def for_cluster(cls, memory_bytes: int, workers: int) -> Self:
