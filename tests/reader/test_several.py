@@ -215,3 +215,14 @@ def test_bad_arguments(folders):
     ]:
         with pytest.raises(UsageError, match=message):
             attempt()
+
+
+@pytest.mark.parametrize("mixed", [False, True])
+def test_a_pack_may_be_left_out_after_the_last_step(mixed, folders):
+    def opened(some):
+        return seqbatch.mix(dict.fromkeys(some, 1)) if mixed else seqbatch.open(some)
+
+    found, state = on_ranks(opened(folders[:3]), 4)
+    later = opened(folders[:2])
+    assert on_ranks(later, 2, state)[0] == []
+    check_each_pack_goes_on(found + taken(later.epoch(1)), folders[:2])

@@ -125,6 +125,8 @@ class Schedule:
         """JSON values that name the order and the position in it, and not the rank."""
         packs = self.turns.state_at(position, self.shuffle)
         state = {**packs, "seed": self.seed, **position._asdict()}
+        if "packs" in packs and position.done == self.batches:
+            state["at_end"] = True  # With a pack left out, `done` alone cannot tell.
         if not self.shuffle:
             state["shuffle"] = False
         if self.remix:

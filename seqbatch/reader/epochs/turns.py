@@ -86,7 +86,7 @@ def _saved_taken(state: State, members: Sequence[Member]) -> dict[str, int]:
     known = {identity: taken for identity, taken in saved.items() if identity in sizes}
     if not known:
         raise _another_pack()
-    if len(known) < len(saved) and state["done"]:
+    if len(known) < len(saved) and state["done"] and not state.get("at_end"):
         raise UsageError(
             f"The state was saved in mid-epoch with {len(saved):,} packs, and "
             f"{len(saved) - len(known):,} of them are missing here or were packed anew. "
