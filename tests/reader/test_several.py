@@ -226,3 +226,10 @@ def test_a_pack_may_be_left_out_after_the_last_step(mixed, folders):
     later = opened(folders[:2])
     assert on_ranks(later, 2, state)[0] == []
     check_each_pack_goes_on(found + taken(later.epoch(1)), folders[:2])
+
+
+def test_joined_packs_refuse_a_mixture_that_has_used_them_up(folders):
+    mixture = seqbatch.mix({folders[0]: SIZES[0], folders[1]: SIZES[1]}, batches=100)
+    _, state = on_ranks(mixture, 1, steps=20)
+    with pytest.raises(UsageError, match="from a mixture"):
+        seqbatch.open(folders[:2]).epoch().load_state_dict(state)

@@ -161,12 +161,13 @@ class JoinedTurns:
         saved = _saved_taken(state, self.members)
         taken = [saved.get(name, epoch * size) - epoch * size for name, size in self.members]
         position = Position(epoch, sum(taken))
+        changed = self._changed_at(epoch, taken)  # First, as it refuses counts beyond the epoch.
 
         earlier = state.get("packs_when_changed", {})
         as_saved = self._changed_at(epoch, [earlier.get(name, 0) for name, _ in self.members])
         if as_saved.state_at(position, state.get("shuffle", True))["packs"] == saved:
             return as_saved, position
-        return self._changed_at(epoch, taken), position
+        return changed, position
 
     def _changed_at(self, epoch: int, taken: list[int]) -> Self:
         left = [size - taken[pack] for pack, size in enumerate(self._sizes)]
