@@ -47,6 +47,11 @@ class Trainable(BatchSource):
                 "WORLD_SIZE is set, and every rank would get the same batches. Pass rank and "
                 "world_size; or rank=0, world_size=1 if each process is to take every batch."
             )
+        if rank is None and world_size is not None and world_size > 1:
+            raise UsageError(
+                f"With world_size={world_size} alone, every process would get the batches of "
+                "rank 0. Pass rank too."
+            )
         schedule = Schedule(
             turns=self.turns,
             seed=operator.index(seed),

@@ -35,7 +35,7 @@ def test_the_order_follows_from_the_pack_the_seed_and_the_epoch(pack, make):
 def test_ranks_share_one_order(pack, world, tail):
     if tail == "drop" and world > 11:
         with pytest.raises(UsageError, match="leaves none"):
-            pack.epoch(2, world_size=world, tail=tail)
+            pack.epoch(2, rank=0, world_size=world, tail=tail)
         return
     order = indexes(pack.epoch(2))
     total = {"repeat": oracle.round_up(11, world), "drop": 11 // world * world, "uneven": 11}[tail]
@@ -142,3 +142,9 @@ def test_a_large_order_is_local_and_yet_unrelated_to_the_stored_one(batches):
 def test_any_position_of_a_huge_pack_is_reached_directly():
     start, window = Order(10**8, "key").window_at(10**8 - 1)
     assert start + len(window) == 10**8 and len(window) < 10**8 / 250
+
+
+def test_a_world_size_needs_a_rank(pack):
+    with pytest.raises(UsageError, match="Pass rank too"):
+        pack.epoch(world_size=4)
+    assert len(pack.epoch(world_size=1)) == len(pack)
