@@ -4,6 +4,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 import torch.utils.data
 
@@ -23,6 +24,14 @@ _WAYS_OUT = (
     "Give a DataLoader sampler=Sampler(pack), with remix=True there if you want it; "
     "or a transformers Trainer train_sampling_strategy='sequential'."
 )
+
+
+class _KeptArray(np.ndarray):
+    """One row's kept list, in a type that a DataLoader with `batch_size=None` leaves alone.
+
+    It would make a tensor of a plain array. That fails for times, and a worker would send each
+    through a descriptor of its own, run out of them, and hang.
+    """
 
 
 class Dataset(torch.utils.data.Dataset[TensorBatch]):
@@ -73,7 +82,11 @@ class Dataset(torch.utils.data.Dataset[TensorBatch]):
 
     def __getitem__(self, index: int | Step) -> TensorBatch:
         frameworks.refuse_dropped_sampler()
-        return self._converter.from_host(self._batch(index))
+        batch = self._converter.from_host(self._batch(index))
+        for name, kept in self.pack.schema.kept_lists.items():
+            if kept.dtype != "str":
+                batch[name] = [array.view(_KeptArray) for array in batch[name]]
+        return batch
 
     def __getitems__(self, indexes: Sequence[int | Step]) -> list[TensorBatch]:
         """What a DataLoader calls when it has a `batch_size`."""

@@ -166,3 +166,13 @@ def test_a_step_compiles_whole_and_once_for_a_shape(layout, make):
         plain = {key: value.clone() for key, value in batch.items()}
         assert compiled(batch, plain) == step(batch, plain)
     assert len(graphs) == 1
+
+
+@pytest.mark.parametrize("dtype", ["int32", "datetime64[ms]"])
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_data_loader_leaves_kept_lists_as_arrays(dtype, workers, make):
+    lists = [np.arange(1 + row).astype(dtype) for row in range(3)]
+    pack = make({"x": [[1]] * 3, "spans": lists}, input="x", keep="spans")
+    (batch,) = DataLoader(Dataset(pack), batch_size=None, num_workers=workers)
+    for row, kept in batch.unpad(batch["spans"], "spans"):
+        assert isinstance(kept, np.ndarray) and np.array_equal(kept, lists[row])
