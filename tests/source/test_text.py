@@ -221,6 +221,17 @@ def test_a_doubtful_template_is_refused(template, message, tiny):
         turns_by(template, tiny)
 
 
+def test_an_earlier_turn_keeps_an_end_token_that_is_not_the_last_turns(tiny):
+    """As in gpt-oss. But the start of the next header does not stand in for one."""
+    template = (
+        "{% for m in messages %}<|start|>{{ m.role }}:{{ m.content }}"
+        "{{ eos_token if loop.last and m.role == 'assistant' else '<|endoftext|>' }}"
+        "{% endfor %}{% if add_generation_prompt %}<|start|>assistant:{% endif %}"
+    )
+    assert turns_by(template, tiny) == ["yes<|endoftext|>", "no<|end|>"]
+    assert turns_by(template.replace("<|endoftext|>", ""), tiny) == ["yes", "no<|end|>"]
+
+
 def test_one_row_group_is_shared_by_processes(tiny, make, write, monkeypatch):
     chats = [chat(f"u {row} " + "the cat " * 40, f"a {row}") for row in range(1500)]
     source = write({"m": chats}, use_dictionary=False)

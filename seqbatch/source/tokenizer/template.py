@@ -13,6 +13,7 @@ texts must be how the whole chat starts. A template that rewrites earlier turns 
 
 import json
 import re
+from contextlib import suppress
 from datetime import datetime
 from typing import Any, NamedTuple, NoReturn
 
@@ -65,6 +66,7 @@ class ChatTemplate:
         self._trailer = ""
         try:
             self._template = _environment().from_string(source)
+            self._usual_ends = self._find_usual_ends()
             self._try_out()
         except (jinja2.TemplateError, BadChatError) as error:
             raise DataError(
@@ -92,6 +94,16 @@ class ChatTemplate:
             )
         except Exception as error:  # A template is a program, and may raise anything.
             raise BadChatError(f"the chat template fails: {str(error).rstrip('.')}") from None
+
+    def _find_usual_ends(self) -> tuple[str, ...]:
+        """The tokenizer's end token, and those that follow a question's or an answer's words."""
+        found = [self._eos]
+        for chat in ([_QUESTION], [_QUESTION, _ANSWER]):
+            with suppress(BadChatError):
+                _, words, ending = self._text(chat).rpartition(chat[-1]["content"])
+                if words:
+                    found += filter(ending.lstrip().startswith, self._end_tokens)
+        return tuple(filter(None, found))
 
     def _try_out(self) -> None:
         """Also learns the prompt, and the trailer: what follows the end token of a turn."""
@@ -130,17 +142,16 @@ class ChatTemplate:
         """Where a marked turn stops. Some templates close the mark just before the end token."""
         if text[start:stop].rstrip().endswith(self._end_tokens):
             return stop
-        after = stop + 1 if text.startswith((" ", "\n"), stop) else stop
-        for token in self._end_tokens:
-            if text.startswith(token, after):
-                return after + len(token)
-        return stop
+        return _past_token(text, stop, self._end_tokens)
 
     def _added_turn(self, messages: list[Message], number: int, text: str) -> tuple[int, int]:
         is_last = number == len(messages) - 1
         through = text if is_last else self._text(messages[: number + 1])
         if not text.startswith(through):
-            through = through.removesuffix(self._eos)  # Some end a whole chat with one more.
+            # Some end a whole chat with one more end token, or with another than the usual one.
+            through = through.removesuffix(self._eos)
+            if not through.rstrip().endswith(self._usual_ends):
+                through += text[len(through) : _past_token(text, len(through), self._usual_ends)]
         if number:
             before = self._text(messages[:number], prompt=True)
         elif self._prompt and through.count(self._prompt) == 1:  # Few can render no messages.
@@ -169,6 +180,15 @@ def _end_tokens(definition: Definition) -> tuple[str, ...]:
     eos = definition.named_tokens.get("eos_token")
     special = [token for token, is_special in definition.added_tokens.items() if is_special]
     return (eos, *special) if eos else tuple(special)
+
+
+def _past_token(text: str, place: int, tokens: tuple[str, ...]) -> int:
+    """Past one of `tokens` that comes next, after at most one space. Otherwise `place`."""
+    after = place + 1 if text.startswith((" ", "\n"), place) else place
+    for token in tokens:
+        if text.startswith(token, after):
+            return after + len(token)
+    return place
 
 
 class _Generation(Extension):
