@@ -232,6 +232,24 @@ def test_an_earlier_turn_keeps_an_end_token_that_is_not_the_last_turns(tiny):
     assert turns_by(template.replace("<|endoftext|>", ""), tiny) == ["yes", "no<|end|>"]
 
 
+@pytest.mark.parametrize(
+    ("assistant", "turn"),
+    [
+        (
+            "{% generation %}{{ m.content }}!<|start|>{% endgeneration %}<|end|>",
+            "no!<|start|><|end|>",
+        ),
+        (
+            "{% generation %}{% endgeneration %}<|start|>A:"
+            "{% generation %}{{ m.content }}<|end|>{% endgeneration %}",
+            "no<|end|>",
+        ),
+    ],
+)
+def test_not_every_special_token_at_a_mark_is_an_end_token(assistant, turn, tiny):
+    assert "".join(turns_by(template_with(assistant), tiny)) == turn.replace("no", "yes") + turn
+
+
 def test_one_row_group_is_shared_by_processes(tiny, make, write, monkeypatch):
     chats = [chat(f"u {row} " + "the cat " * 40, f"a {row}") for row in range(1500)]
     source = write({"m": chats}, use_dictionary=False)

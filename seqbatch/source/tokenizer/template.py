@@ -140,8 +140,11 @@ class ChatTemplate:
 
     def _past_end_token(self, text: str, start: int, stop: int) -> int:
         """Where a marked turn stops. Some templates close the mark just before the end token."""
-        if text[start:stop].rstrip().endswith(self._end_tokens):
+        turn = text[start:stop].rstrip()
+        if turn.endswith(self._usual_ends):
             return stop
+        if not turn or turn.endswith(self._end_tokens):  # What follows may well be a header.
+            return _past_token(text, stop, self._usual_ends)
         return _past_token(text, stop, self._end_tokens)
 
     def _added_turn(self, messages: list[Message], number: int, text: str) -> tuple[int, int]:
