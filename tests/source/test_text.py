@@ -174,6 +174,22 @@ def test_chats_with_tool_calls_and_bad_rows(tiny, make):
     assert rows_of(make({"m": as_json}, chat="m", tokenizer=tiny), "labels") == [expected[-1][1]]
 
 
+@pytest.mark.parametrize(
+    ("answer", "message"),
+    [
+        ({"content": "half an emoji \ud83d"}, "half of a surrogate pair"),
+    ],
+)
+def test_an_answer_that_is_not_text_is_a_bad_row(answer, message, tiny, make):
+    messages = [*CHATS[0], *chat("u Hi"), {"role": "assistant", **answer}]
+    texts = pa.array([json.dumps(each) for each in messages], pa.json_())
+    columns = {"m": pa.ListArray.from_arrays([0, 2, 4], texts)}
+    with pytest.raises(DataError, match=f"row 1, column 'm': .*{message}"):
+        make(columns, chat="m", tokenizer=tiny)
+    pack = make(columns, chat="m", tokenizer=tiny, bad_rows="drop")
+    assert pack.manifest["figures"]["dropped"] == {"chat": 1}
+
+
 def turns_by(template, tiny):
     definition = Definition.of(TokenizerFiles.find(str(tiny)))._replace(chat_template=template)
     messages = chat("u yes", "a yes", "u no", "a no")

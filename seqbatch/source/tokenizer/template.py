@@ -79,6 +79,7 @@ class ChatTemplate:
         if not answers:
             raise BadChatError("the chat has no assistant turn")
         text = self._text(messages)
+        _check_unicode(text)
         if self._is_marked:
             turns = self._marked_turns(messages, text)
         else:
@@ -176,6 +177,14 @@ class ChatTemplate:
             f"{reason}.\nSave the tokenizer to a folder, and in its chat_template.jinja put "
             "{% generation %} and {% endgeneration %} around the assistant's words and end token."
         )
+
+
+def _check_unicode(text: str) -> None:
+    """JSON can spell what UTF-8 cannot, and no tokenizer takes it."""
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise BadChatError("a message holds half of a surrogate pair") from None
 
 
 def _end_tokens(definition: Definition) -> tuple[str, ...]:
