@@ -178,6 +178,9 @@ def test_chats_with_tool_calls_and_bad_rows(tiny, make):
     ("answer", "message"),
     [
         ({"content": "half an emoji \ud83d"}, "half of a surrogate pair"),
+        ({"content": [{"type": "text", "text": "Hello"}]}, "as a Python list"),
+        ({"content": None, "id": "7"}, "has no content"),
+        ({"content": None, "tool_calls": []}, "has no content"),
     ],
 )
 def test_an_answer_that_is_not_text_is_a_bad_row(answer, message, tiny, make):
@@ -264,6 +267,19 @@ def test_an_earlier_turn_keeps_an_end_token_that_is_not_the_last_turns(tiny):
 )
 def test_not_every_special_token_at_a_mark_is_an_end_token(assistant, turn, tiny):
     assert "".join(turns_by(template_with(assistant), tiny)) == turn.replace("no", "yes") + turn
+
+
+def test_content_that_is_not_a_string_is_kept_only_if_the_template_reads_it(tiny, make):
+    as_bytes = [each | {"content": each["content"].encode()} for each in CHATS[0]]
+    with pytest.raises(DataError, match="as a Python bytes"):
+        make({"m": [as_bytes]}, chat="m", tokenizer=tiny)
+
+    words = "{{ m.content if m.content is string else m.content[0].text if m.content else m.note }}"
+    definition = Definition.of(TokenizerFiles.find(str(tiny)))
+    template = ChatTemplate(definition._replace(chat_template=template_with(f"A:{words}<|end|>")))
+    for answer in ({"content": [{"text": "yes"}]}, {"note": "yes"}):
+        text, [(start, stop)] = template.render([*chat("u Hi"), {"role": "assistant", **answer}])
+        assert text[start:stop] == "yes<|end|>"
 
 
 def test_one_row_group_is_shared_by_processes(tiny, make, write, monkeypatch):

@@ -80,6 +80,7 @@ class ChatTemplate:
             raise BadChatError("the chat has no assistant turn")
         text = self._text(messages)
         _check_unicode(text)
+        self._check_contents(messages, text)
         if self._is_marked:
             turns = self._marked_turns(messages, text)
         else:
@@ -95,6 +96,25 @@ class ChatTemplate:
             )
         except Exception as error:  # A template is a program, and may raise anything.
             raise BadChatError(f"the chat template fails: {str(error).rstrip('.')}") from None
+
+    def _check_contents(self, messages: list[Message], text: str) -> None:
+        """Jinja prints what it is given, and nothing for what is missing, with no complaint."""
+        for number, message in enumerate(messages):
+            role, content = message["role"], message.get("content")
+            if isinstance(content, str):
+                continue
+            is_tool = role not in ("system", "user", "assistant")  # It may return data, or nothing.
+            if content is None and not is_tool and not message.get("tool_calls"):
+                emptied = messages.copy()
+                emptied[number] = {"role": role, "content": ""}
+                if self._text(emptied) == text:
+                    raise BadChatError("a message has no content")
+            is_raw = isinstance(content, bytes) or (isinstance(content, list) and not is_tool)
+            if is_raw and content and str(content) in text:
+                raise BadChatError(
+                    "the chat template prints a message's content as a Python "
+                    f"{type(content).__name__} object, so it must be a string"
+                )
 
     def _find_usual_ends(self) -> tuple[str, ...]:
         """The tokenizer's end token, and those that follow a question's or an answer's words."""
