@@ -30,6 +30,7 @@ from seqbatch.format.shard import ShardLayout
 from seqbatch.storage import Location
 from seqbatch.storage.local import start_writeback, write_at
 from seqbatch.writer.feeds import Feed
+from seqbatch.writer.store.samples import scale_down, scaled_columns
 
 
 class ContentsDifferError(DataError):
@@ -129,6 +130,7 @@ class Builder(NamedTuple):
         """With no place, it only works out the checksums."""
         task, place = subtask
         numbers = {array.key: number for number, array in enumerate(task.extents.schema.arrays)}
+        scaled = scaled_columns(task.extents.schema)
         crcs = [0] * len(numbers)
         sizes = [0] * len(numbers)
         blocks = task.extents.blocks(self.device.block_bytes(self.block_bytes))
@@ -141,6 +143,8 @@ class Builder(NamedTuple):
                 descriptor = stack.enter_context(place.path.open("r+b", buffering=0)).fileno()
             for block, rows in zip(blocks, rows_by_block, strict=True):
                 for key, array in pad(rows, block, self.device):
+                    if key in scaled:
+                        scale_down(array)
                     number = numbers[key]
                     contents = as_bytes(array)
                     if place:

@@ -26,6 +26,7 @@ from seqbatch.writer.job import Job
 from seqbatch.writer.store.chunks import Chunks
 from seqbatch.writer.store.files import Store, StoreFiles
 from seqbatch.writer.store.narrowing import Narrowing
+from seqbatch.writer.store.samples import scale_up
 from seqbatch.writer.vocabulary_cost import vocabulary_bytes
 
 _NO_COUNTS = np.empty(0, np.uint8)
@@ -124,7 +125,8 @@ def _scan_section(
                 first_labels = narrowed(counted.first_counts)
             chunks = []
             if files and rows.num_rows:
-                chunks.append(files.write(rows, narrowing.layout, narrowing.types_for(rows)))
+                held = scale_up(rows, decoder.schema)
+                chunks.append(files.write(held, narrowing.layout, narrowing.types_for(held)))
             by_chunk.append(
                 Scanned(lengths, labels, first_labels, uncut, tally, omitted, wanted, chunks)
             )

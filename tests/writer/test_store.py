@@ -1,11 +1,13 @@
 """How rows wait between decoding and padding, which must never show in a pack."""
 
 import errno
+import io
 
 import numpy as np
 import oracle
 import pyarrow as pa
 import pytest
+import soundfile
 
 import seqbatch
 from seqbatch.source.decoder import Decoder
@@ -81,6 +83,29 @@ def test_chunks_of_different_types_are_read_as_one(dtype, feed, stored, make, wr
     assert oracle.column_of(make(source, batch_size=4, **feed), "x") == x
     held_as = {TYPES[code].name for code in stored[0].types[:, 1]}
     assert held_as >= {"uint16", dtype}
+
+
+@pytest.mark.parametrize("pad_value", [0, -0.0, 0.25])
+def test_audio_comes_back_bit_for_bit(pad_value, feed, stored, make, write):
+    def wav(samples, subtype):
+        file = io.BytesIO()
+        soundfile.write(file, np.array(samples, np.float32), 8000, format="WAV", subtype=subtype)
+        return file.getvalue()
+
+    noise = np.random.default_rng(0).uniform(-1, 1, 70_000)
+    files = [wav(noise, "PCM_16"), wav([-1, 0, 0.5], "PCM_16"), wav(noise[:9], "PCM_24")]
+    files += [wav([0.5, odd], "FLOAT") for odd in (1.0, -0.0, 1e-42, 2**-16)]
+    files.append(wav(np.r_[np.zeros(69_999), 0.1], "FLOAT"))
+    sources = [write({"x": [file], f"unlike{n}": [0]}) for n, file in enumerate(files)]
+
+    options = {"decode": {"x": "audio"}, "batch_size": 8, "pad_value": {"x": pad_value}}
+    (batch,) = make(sources, **options, **feed)
+    for row, line in zip(batch["row"], batch["x"], strict=True):
+        samples, _ = soundfile.read(io.BytesIO(files[row]), dtype="float32")
+        padding = np.full(len(line) - len(samples), pad_value, np.float32)
+        assert line.tobytes() == samples.tobytes() + padding.tobytes()
+    held_as = [TYPES[code].name for code in stored[0].types[:, 1]]
+    assert held_as.count("int16") == (2 if str(pad_value) == "0" else 0)
 
 
 @pytest.mark.parametrize("seed", range(200, 215))
