@@ -99,6 +99,10 @@ class Dataset(torch.utils.data.Dataset[TensorBatch]):
             return self._same_each_epoch[index]
         else:
             step = self._finder.step_at(self._known_epoch(), batch_number(index, len(self.pack)))
+        if step.packs_checksum != self._finder.packs_checksum:
+            raise UsageError(
+                "The Sampler is for other packs than this Dataset. Use Sampler(dataset.pack)."
+            )
         if step.dealt_in:
             return self._dealer.batch_at(step)
         if self.remix:

@@ -11,6 +11,7 @@ After one step, 2 batches are done. That number is all that any world size needs
 """
 
 import os
+from binascii import crc32
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
@@ -61,6 +62,8 @@ class Step(NamedTuple):
     """With `remix`: the order whose windows are dealt again."""
     position: int = 0
     """In that order."""
+    packs_checksum: int = 0
+    """Of all the source's packs, so that a step is never taken from another source."""
 
 
 def launched_as_one_of_several() -> bool:
@@ -158,6 +161,8 @@ class StepFinder:
     def __init__(self, schedule: Schedule) -> None:
         self._schedule = schedule
         self._turns = schedule.turns
+        identities = "/".join(member.identity for member in self._turns.members)
+        self.packs_checksum = crc32(identities.encode())
         self._orders: dict[int, tuple[PackOrder, Order | range]] = {}
 
     def step_at(self, epoch: int, done: int) -> Step:
@@ -172,4 +177,4 @@ class StepFinder:
             self._orders[pack] = key, key.of(member.batches)
         key, order = self._orders[pack]
         dealt_in = key if schedule.remix else None
-        return Step(pack, order[position], done >= batches, dealt_in, position)
+        return Step(pack, order[position], done >= batches, dealt_in, position, self.packs_checksum)
