@@ -5,11 +5,11 @@ from dataclasses import fields
 from itertools import zip_longest
 
 from seqbatch.errors import UsageError, listed
-from seqbatch.format.schema import Column, Schema
+from seqbatch.format.schema import Column, Schema, TokenizerRecord
 from seqbatch.reader.pack import Pack
 
-_MAY_DIFFER = ("columns", "index_dtype")
-"""Columns are compared by name. The type of the target index follows from the batches' size."""
+_MAY_DIFFER = ("columns", "tokenizer", "index_dtype")
+"""The first two are compared apart. The type of the target index follows from the batches' size."""
 
 _WORDS = {
     "dtype": "type",
@@ -39,6 +39,7 @@ def _differences(first: Schema, second: Schema) -> Iterator[str]:
     for name, column in first.by_name.items():
         if name in second.by_name:
             yield from _column_differences(column, second.by_name[name])
+    yield from _tokenizer_difference(first.tokenizer, second.tokenizer)
     for field in fields(Schema):
         if field.name not in _MAY_DIFFER:
             yield from _difference(field.name, "", first, second)
@@ -54,6 +55,21 @@ def _column_differences(first: Column, second: Column) -> Iterator[str]:
             one, other = ("nothing" if symbol is None else repr(symbol) for symbol in symbols)
             yield f"the vocabulary{where}: id {number} is {one} against {other}"
             return
+
+
+def _tokenizer_difference(
+    first: TokenizerRecord | None, second: TokenizerRecord | None
+) -> Iterator[str]:
+    """A tokenizer counts by its files, wherever they lay."""
+
+    def described(tokenizer: TokenizerRecord | None) -> str:
+        if not tokenizer:
+            return "none"
+        return f"{tokenizer.name!r} ({tokenizer.sha256[:8]}) for {listed(tokenizer.columns)}"
+
+    unnamed = {each._replace(name="") if each else None for each in (first, second)}
+    if len(unnamed) > 1:
+        yield f"the tokenizer: {described(first)} against {described(second)}"
 
 
 def _difference(field: str, where: str, first: object, second: object) -> Iterator[str]:

@@ -121,6 +121,19 @@ def test_a_tokenizer_counts_by_its_contents(tiny, write, out, tmp_path):
         seqbatch.verify(out, source=True)
 
 
+def test_packs_are_joined_if_their_tokenizers_files_are_the_same(tiny, make, tmp_path):
+    def packed(text, tokenizer):
+        return make({"t": [text]}, input="t", tokenizer=tokenizer).folder
+
+    copy = shutil.copytree(tiny, tmp_path / "copy")
+    other = tiny_tokenizers.save(tmp_path / "other", template="{{ messages }}")
+    assert len(seqbatch.open([packed("a", tiny), packed("b", copy)])) == 2
+    with pytest.raises(
+        UsageError, match=r"the tokenizer: '.*tiny.*' \(\w{8}\) .* against '.*other'"
+    ):
+        seqbatch.open([packed("a", tiny), packed("b", other)])
+
+
 def test_a_tokenizer_must_fit_in_memory(tiny, make, monkeypatch):
     monkeypatch.setattr(Definition, "held_bytes", 400 * 10**6)
     with pytest.raises(DataError, match="--memory 290MB"):
