@@ -34,7 +34,8 @@ def test_the_loss_through_the_index_is_cross_entropy(layout, make):
 
 
 def test_a_sampler_of_other_packs_is_refused(make):
-    train, held_out = make(oracle.tagged(200)), make(oracle.tagged(20, seed=1))
+    train = make(oracle.tagged(200), target="y", batch_size=8)
+    held_out = make(oracle.tagged(20, seed=1), target="y", batch_size=8)
     both = [held_out.folder, train.folder]
     for in_dataset, in_sampler in [(train, held_out), (both, held_out), (held_out, both)]:
         with pytest.raises(UsageError, match="for other packs"):
