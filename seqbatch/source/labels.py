@@ -219,10 +219,11 @@ def count_labels(
 
 def _value_counts(labels: Array, lowest: int) -> Array | None:
     """How often each label from 0 occurs. None if one is too large, or negative and not -100."""
-    if lowest < IGNORE or int(labels.max(initial=0)) > MAX_COUNTED_LABEL:
+    highest = int(labels.max(initial=0))
+    if lowest < IGNORE or highest > MAX_COUNTED_LABEL:
         return None
     if lowest >= 0 and labels.itemsize == 1 and len(labels) > _MANY_LABELS:
-        return _count_bytes(labels)
+        return _count_bytes(labels, highest + 1)
     if lowest >= 0:
         return np.bincount(labels.astype(np.intp, copy=False))
     # `bincount` must widen them anyway. Shifting as well puts -100 in bin 0, with no more passes.
@@ -231,10 +232,11 @@ def _value_counts(labels: Array, lowest: int) -> Array | None:
     return None if other_negatives.any() else shifted_counts[-IGNORE:]
 
 
-def _count_bytes(labels: Array) -> Array:
+def _count_bytes(labels: Array, bins: int) -> Array:
     """`np.bincount(labels)` at twice the speed: it counts pairs of labels, as 16-bit numbers."""
     paired = len(labels) - len(labels) % 2
-    pair_counts = np.bincount(labels[:paired].view(np.uint16), minlength=1 << 15).reshape(-1, 256)
-    counts: Array = pair_counts.sum(axis=0)[:128] + pair_counts.sum(axis=1)
+    pairs = labels[:paired].view(np.uint16)
+    pair_counts = np.bincount(pairs, minlength=bins * 256).reshape(bins, 256)[:, :bins]
+    counts: Array = pair_counts.sum(axis=0) + pair_counts.sum(axis=1)
     counts[labels[paired:]] += 1
     return counts

@@ -126,3 +126,11 @@ def test_a_blank_after_the_vocabulary_is_one_more_class(make, tmp_path):
     pack = make({"x": X, "y": ["ab", "a"]}, ctc_blank=2, **options)
     assert pack.manifest["num_classes"] == 3
     assert np.array_equal(pack.manifest["label_counts"], [2, 1, 0])
+
+
+@pytest.mark.parametrize(("dtype", "labels"), [("int8", 3), ("int8", 128), ("uint8", 256)])
+def test_many_labels_of_one_byte_are_counted(dtype, labels, make):
+    values = np.random.default_rng(0).integers(0, labels, 200_001).astype(dtype)
+    column = oracle.lists([100_000, 100_001], values)
+    pack = make({"x": column, "y": column}, input="x", target="y", batch_size=2)
+    assert pack.manifest["label_counts"] == np.bincount(values).tolist()
