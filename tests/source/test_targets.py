@@ -132,5 +132,6 @@ def test_a_blank_after_the_vocabulary_is_one_more_class(make, tmp_path):
 def test_many_labels_of_one_byte_are_counted(dtype, labels, make):
     values = np.random.default_rng(0).integers(0, labels, 200_001).astype(dtype)
     column = oracle.lists([100_000, 100_001], values)
-    pack = make({"x": column, "y": column}, input="x", target="y", batch_size=2)
+    options = {"dtype": {"y": dtype}, "pad_value": {"y": 0}, "batch_size": 2}
+    pack = make({"x": column, "y": column}, input="x", target="y", **options)
     assert pack.manifest["label_counts"] == np.bincount(values).tolist()
