@@ -121,7 +121,9 @@ class Catalog:
         sections = join_small_sections(sections, names)
         if cost > 1:
             sections = share_large_sections(sections, names, cost, slots)
-        if len(sections) < slots:
+        # Each new thread page-faults a heap of its own, which takes longer than a chunk does.
+        has_several_chunks = any(each.values(names) > each.chunk_values for each in sections)
+        if len(sections) < slots and has_several_chunks:
             return [section._replace(has_spare_threads=True) for section in sections]
         return sections
 
