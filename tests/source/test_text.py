@@ -206,6 +206,19 @@ def test_an_answer_that_is_not_text_is_a_bad_row(answer, message, tiny, make):
     assert pack.manifest["figures"]["dropped"] == {"chat": 1}
 
 
+@pytest.mark.parametrize(
+    ("kind", "far"), [(pa.timestamp("ms"), 2**60), (pa.date32(), 2**30), (pa.duration("ms"), 2**62)]
+)
+def test_a_time_out_of_range_is_a_bad_row(kind, far, tiny, make):
+    chats = [[{**each, "at": at} for each in chat("u Hi", "a yes")] for at in (0, far, 1)]
+    message = pa.struct({"role": pa.string(), "content": pa.string(), "at": kind})
+    columns = {"m": pa.array(chats, pa.list_(message))}
+    with pytest.raises(DataError, match=r"row 1, column 'm': .*out of range"):
+        make(columns, chat="m", tokenizer=tiny)
+    pack = make(columns, chat="m", tokenizer=tiny, bad_rows="drop")
+    assert sorted(row for batch in pack for row in batch["row"]) == [0, 2]
+
+
 def turns_by(template, tiny):
     definition = Definition.of(TokenizerFiles.find(str(tiny)))._replace(chat_template=template)
     messages = chat("u yes", "a yes", "u no", "a no")

@@ -37,6 +37,9 @@ _MESSAGE_BYTES = 200
 
 _REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
 
+_OUT_OF_RANGE = object()
+"""Stands for a message with a date or time that Python cannot hold, such as the year 50,000."""
+
 
 class Chat(Encoder):
     cost = 8
@@ -77,7 +80,7 @@ class Chat(Encoder):
 
     def _rendered(self, stored: Nested, screen: Screen) -> dict[int, Rendered]:
         """By row, for those that pass."""
-        messages = _python_values(stored.values)
+        messages = _messages(stored.values)
         offsets = stored.levels[0].tolist()
         rendered = {}
         for row in screen.alive_rows().tolist():
@@ -106,6 +109,8 @@ def _in_turns(chat: Rendered, tokens: Placed) -> Array:
 
 def _completed(message: object) -> Message:
     """As transformers gives it to a template: reasoning has the two names that templates read."""
+    if message is _OUT_OF_RANGE:
+        raise BadChatError("a message holds a date or time that is out of range")
     if not isinstance(message, dict) or not isinstance(message.get("role"), str):
         raise BadChatError("a message has no role")
     message = {key: value for key, value in message.items() if value is not None}
@@ -115,6 +120,16 @@ def _completed(message: object) -> Message:
         if field in message:
             return {"thinking": message[field], **message, "reasoning_content": message[field]}
     return message
+
+
+def _messages(array: pa.Array) -> list[Any]:
+    try:
+        return _python_values(array)
+    except OverflowError:
+        if len(array) == 1:
+            return [_OUT_OF_RANGE]
+        half = len(array) // 2
+        return _messages(array[:half]) + _messages(array[half:])
 
 
 def _python_values(array: pa.Array) -> list[Any]:
