@@ -95,6 +95,15 @@ def test_packs_are_added_in_mid_epoch(remix, shuffle, folders):
     check_each_pack_goes_on(found + rest + taken(joined.epoch(1, **settings)), folders, **settings)
 
 
+def test_the_state_of_joined_packs_needs_a_list(folders):
+    state = seqbatch.open(folders[:2]).epoch(4).state_dict()
+    with pytest.raises(UsageError, match="from a list or a mixture"):
+        seqbatch.open(folders[0]).epoch().load_state_dict(state)
+    steps = seqbatch.open(folders[:1]).epoch()
+    steps.load_state_dict(state)
+    assert len(list(steps)) == SIZES[0]
+
+
 def test_a_pack_may_be_left_out_between_epochs_only(folders):
     _, state = on_ranks(seqbatch.open(folders[:2]), 1, steps=3)
     with pytest.raises(UsageError, match="1 of them are missing"):

@@ -72,6 +72,11 @@ class OnePack:
         return {"pack": self.members[0].identity}
 
     def resumed(self, state: State) -> tuple[Self, Position]:
+        if self.members[0].identity in state.get("packs", {}):
+            raise UsageError(
+                "The state is from a list or a mixture that has this pack. "
+                "Open the packs that way again: a list may hold just one."
+            )
         if state.get("pack") != self.members[0].identity or state["done"] > self.batches:
             raise _another_pack()
         return self, Position(state["epoch"], state["done"])
