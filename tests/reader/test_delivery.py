@@ -10,6 +10,7 @@ import oracle
 import pytest
 import torch
 
+import seqbatch
 from seqbatch.reader import mapped
 from seqbatch.reader.batch import Batch
 from seqbatch.reader.delivery.batches import batches_at
@@ -165,6 +166,38 @@ def test_the_torch_loader_on_a_gpu(prefetch, remix, pack, pinned_sizes):
         assert len({tensor.untyped_storage().data_ptr() for tensor in tensors.values()}) == 1
         assert batch.num_shifted_targets == expected.num_shifted_targets
     assert len(pinned_sizes) <= 3 * (prefetch + 1) < len(pack)
+
+
+@pytest.mark.parametrize("remix", [False, True])
+def test_a_mixture_of_small_and_large_batches_on_a_gpu(remix, make, cupy, pinned_sizes):
+    small, large = (
+        make(oracle.tagged(100, longest), input="x", batch_size=4) for longest in (5, 2000)
+    )
+    mixture = seqbatch.mix({small.folder: 3, large.folder: 1})
+    for expected, arrays, tensors in zip(
+        mixture.epoch(0, remix=remix),
+        mixture.epoch(0, remix=remix, device="cuda"),
+        Loader(mixture, remix=remix, device="cuda"),
+        strict=True,
+    ):
+        assert arrays.source == tensors.source == expected.source
+        assert np.array_equal(arrays["x"].get(), expected["x"])
+        assert np.array_equal(tensors["x"].cpu(), expected["x"])
+
+
+@pytest.mark.skipif(not REAL, reason="this needs a GPU")
+@pytest.mark.parametrize("own_stream", [False, True])
+def test_a_dropped_batch_lasts_until_queued_kernels_have_read_it(own_stream, make, pinned_sizes):
+    pack = make(oracle.tagged(400), input="x", batch_size=4)
+    copies = []
+    with torch.cuda.stream(torch.cuda.Stream() if own_stream else None):
+        square = torch.ones(4096, 4096, device="cuda")
+        for batch in Loader(pack, device="cuda"):
+            torch.mm(square, square)  # The card falls behind the loop.
+            copies.append(batch["x"].clone())
+    torch.cuda.synchronize()
+    for copy, expected in zip(copies, Loader(pack), strict=True):
+        assert torch.equal(copy.cpu(), expected["x"])
 
 
 @pytest.mark.skipif(not REAL, reason="this needs a GPU; test_causal.py checks on the meta device")
