@@ -246,7 +246,9 @@ class Options:
     )
 
     memory: Option[int | str, int | None] = RUNNING.option(
-        kinds.SIZE, None, "For data, on each machine. Default: 2GB, or less in a container."
+        kinds.SIZE,
+        None,
+        "For data, on each machine. Default: 2GB; more on many cores, less in a container.",
     )
     workers: MaybeCount = RUNNING.option(
         integer("N", most=4096),
