@@ -25,8 +25,8 @@ CHATS = 20_000
 CLIPS = 1500
 RATE = 16_000
 
-_SLOW_RUNS = min(RUNS, 1)
-"""The baselines for text and chats take many seconds."""
+_SLOW_RUNS = min(RUNS, 3)
+"""These baselines take many seconds."""
 
 
 def text() -> None:
@@ -58,7 +58,7 @@ def audio() -> None:
             process(*seqbatch("plan", source, *flags)),
             pack(source, flags),
             process(*_baseline("audio", source, usable_cores(), dtype)),
-            runs=min(RUNS, 3),
+            runs=_SLOW_RUNS,
         )
         return {
             "Type": dtype,
