@@ -24,9 +24,9 @@ class _KeyWithAttributes(str):
 class TensorBatch(Batch):
     """A batch of tensors.
 
-    To move or cast a dict, DDP and Lightning build a new one as `type(old)(changed old.items())`,
-    which would lose the schema, the index and the counts. So `items` hands those over on one of
-    the keys, and the constructor takes them back.
+    To move or cast a dict, DDP and Lightning call its type with the old keys and the new values,
+    which would lose the schema, the index and the counts. So `keys` and `items` hand those over on
+    one of the keys, and the constructor takes them back.
     """
 
     def __init__(self, items: Mapping[str, Any] | Iterable[tuple[str, Any]] = ()) -> None:
@@ -35,12 +35,20 @@ class TensorBatch(Batch):
             if isinstance(key, _KeyWithAttributes):
                 self.__dict__.update(key.attributes)
 
+    def keys(self) -> Any:
+        if torch.compiler.is_compiling():
+            return super().keys()
+        return self._with_attributes_on_a_key().keys()
+
     def items(self) -> Any:
         if torch.compiler.is_compiling():
             return super().items()
+        return self._with_attributes_on_a_key().items()
+
+    def _with_attributes_on_a_key(self) -> dict[str, Any]:
         carrier = _KeyWithAttributes(ROW)
         carrier.attributes = self.__dict__
-        return {carrier if key == ROW else key: self[key] for key in self}.items()
+        return {carrier if key == ROW else key: self[key] for key in self}
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), (dict(self),), self.__dict__
