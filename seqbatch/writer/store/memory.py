@@ -1,5 +1,6 @@
 """The store's memory. It hands out room until it is full, and takes none back."""
 
+import ctypes
 import fcntl
 import mmap
 import os
@@ -15,6 +16,8 @@ from seqbatch.execution.resources import reservable
 
 PRIVATE = ""
 """The file name of what lies in `PrivateMemory`."""
+
+_MFD_CLOEXEC = 1
 
 
 class Place(NamedTuple):
@@ -56,13 +59,13 @@ class SharedMemory:
 
     def __init__(self, most_bytes: int, files: int) -> None:
         self.most_bytes = most_bytes
-        self._descriptors = [os.memfd_create("seqbatch") for _ in range(files)]
+        self._descriptors = [_new_memory_file() for _ in range(files)]
         folder = os.path.realpath("/proc/self")
         self.files = [f"{folder}/fd/{descriptor}" for descriptor in self._descriptors]
 
     @staticmethod
     def is_available() -> bool:
-        return hasattr(os, "memfd_create") and os.access("/proc/self/fd", os.R_OK)
+        return hasattr(ctypes.CDLL(None), "memfd_create") and os.access("/proc/self/fd", os.R_OK)
 
     @property
     def used_bytes(self) -> int:
@@ -83,6 +86,15 @@ class SharedMemory:
         while self._descriptors:
             os.close(self._descriptors.pop())
         self.most_bytes = 0
+
+
+def _new_memory_file() -> int:
+    """Its descriptor. This asks libc, as conda-forge builds Python without `os.memfd_create`."""
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"seqbatch", _MFD_CLOEXEC)
+    if descriptor < 0:
+        code = ctypes.get_errno()
+        raise OSError(code, os.strerror(code))
+    return descriptor
 
 
 Memory = PrivateMemory | SharedMemory
