@@ -33,8 +33,7 @@ for extra in text audio dask; do
     check "$1" "${wheel}[$extra]"
     venv/bin/python "$root/scripts/try_extra.py" "$extra"
 done
-# The version of the test extra, so that this downloads no second torch.
-check "$1" torch==2.13.0 "seqbatch[torch,text,audio,dask] @ git+file://localhost$root"
+check "$1" "seqbatch[torch,text,audio,dask] @ git+file://localhost$root"
 for extra in torch text audio dask; do
     venv/bin/python "$root/scripts/try_extra.py" "$extra"
 done
@@ -42,6 +41,5 @@ done
 lowest=$("$1" -c "import sys, tomllib; print(*tomllib.load(open(sys.argv[1], 'rb'))['project']['dependencies'])" "$root/pyproject.toml")
 # shellcheck disable=SC2086
 check "$1" "$wheel" ${lowest//>=/==} pytest
-# Old pyarrow cannot read a null among fixed-size lists.
-venv/bin/pytest -q -p no:cacheprovider -k "not nulls_fixed_size_inner" "$root"/tests/execution/test_processes.py \
+venv/bin/pytest -q -p no:cacheprovider "$root"/tests/execution/test_processes.py \
     "$root"/tests/source/test_{bad_rows,sources,vocabulary,writers}.py "$root"/tests/{format,writer/test_properties.py}

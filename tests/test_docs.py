@@ -66,7 +66,7 @@ def demo(tmp_path_factory):
 @pytest.mark.parametrize(
     ("page", "shows"),
     [
-        ("README.md", "Rows a batch"),
+        ("README.md", "Pieces a batch"),
         ("docs/batching.md", "If random"),
         ("docs/format.md", "the same as seqbatch.open gives"),
         ("docs/mixing.md", "shares [75, 25]"),

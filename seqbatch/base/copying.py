@@ -80,7 +80,8 @@ def take_runs(values: Array, starts: Array, lengths: Array) -> Array:
 def take_equal_runs(values: Array, starts: Array, length: int) -> Array:
     """(runs, length): the runs `values[start : start + length]` of a flat array."""
     if length <= 1:
-        return values.take(starts[:, None] + np.arange(length))
+        items: Array = values.take(starts[:, None] + np.arange(length))
+        return items
     if length * values.itemsize <= _SHORT_RUN_BYTES:
         _prefetch(values, starts, length)
     runs: Array = _runs_view(values, length)[starts]

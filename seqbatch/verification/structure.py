@@ -210,7 +210,8 @@ class _Block:
         if padding.tobytes() != pad.tobytes() * len(padding):
             problem = f"the padding of {column.name!r} is not its pad value"
             self.require_all(mask | (frames == pad.view(frames.dtype)), sizes, problem)
-        return frames[mask].view(pad.dtype).reshape(-1, column.frame_items)
+        real: Array = frames[mask]
+        return real.view(pad.dtype).reshape(-1, column.frame_items)
 
     def check_target_index(self, target: Column, classes: int) -> None:
         """Each label that counts must be there, as its position in the batch x classes + itself."""

@@ -141,7 +141,7 @@ DAMAGE = {
     "not a valid seqbatch manifest": lambda folder, _: (folder / "manifest.json").write_text(
         '{"format": "seq'
     ),
-    "recursion": lambda folder, _: (folder / "manifest.json").write_text("[" * 100_000),
+    "Stack overflow": lambda folder, _: (folder / "manifest.json").write_text("[" * 100_000),
     r"shards\[0\].name cannot be": lambda f, s: rewrite(
         f, lambda d: d["shards"][0].update(name=f"../copy/{s[0].name}")
     ),

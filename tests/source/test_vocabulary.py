@@ -96,7 +96,7 @@ def test_a_vocabulary_saved_on_windows(encoding, make, tmp_path):
         ("a\nb", "line 1"),
         ("", "it is empty"),
         ('["\\ud800"]', "surrogates"),
-        ("[" * 100_000, "recursion"),
+        ("[" * 100_000, "Stack overflow"),
     ],
 )
 def test_a_vocabulary_that_is_not_a_list_of_distinct_strings(text, problem, make, tmp_path):

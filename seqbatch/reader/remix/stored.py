@@ -76,7 +76,8 @@ class StoredRows:
 
     def batch_starts(self, key: str) -> Array:
         """Where each batch starts in its shard's member, in items."""
-        return self._table[:, self._arrays[key], 0]
+        starts: Array = self._table[:, self._arrays[key], 0]
+        return starts
 
     def most_items(self, column: Column) -> int:
         """Of that column, in any batch."""
