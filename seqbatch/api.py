@@ -3,29 +3,22 @@
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ParamSpec, TypeVar
+lazy from concurrent.futures import Executor
 
 from seqbatch.format.figures import Figures, PackFigures
 from seqbatch.options import Options, load_options
 from seqbatch.options.hints import Place
 from seqbatch.writer.run import make_pack, make_plan
 
-if TYPE_CHECKING:
-    from concurrent.futures import Executor
-
-
-Parameters = ParamSpec("Parameters")
-Result = TypeVar("Result")
-
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class _Arguments(Options):
     """Its constructor has the signature of `pack` and `plan`. It is never called."""
 
-    executor: "Executor | None" = None
+    executor: Executor | None = None
 
 
-def _signature_of(
+def _signature_of[**Parameters, Result](
     model: Callable[Parameters, object],
 ) -> Callable[[Callable[..., Result]], Callable[Parameters, Result]]:
     """Gives a function the parameters of `model`: for type checkers, `help` and notebooks."""
@@ -46,7 +39,7 @@ def pack(
     sources: Place | Sequence[Place] | None = None,
     out: Place | None = None,
     *,
-    executor: "Executor | None" = None,
+    executor: Executor | None = None,
     **keywords: object,
 ) -> PackFigures:
     """`seqbatch pack` as a function: each flag is a keyword, and it returns what `--json` prints.
@@ -66,7 +59,7 @@ def plan(
     sources: Place | Sequence[Place] | None = None,
     out: Place | None = None,
     *,
-    executor: "Executor | None" = None,
+    executor: Executor | None = None,
     **keywords: object,
 ) -> Figures:
     """The figures that `pack` would give with the same arguments. No pack is written."""

@@ -49,7 +49,7 @@ def kernel_alone(options: dict[str, object], device: Device) -> Contestant:
     feed = MemoryFeed(contents, RowIndex(scanned.chunks[0], scanned.lengths), plan.order)
     blocks = plan.extents.blocks(device.block_bytes(workers.share.block_bytes))
     offsets = offsets_of(np.array([block.num_rows for block in blocks]))
-    ranges = list(map(slice, offsets[:-1], offsets[1:]))
+    ranges = list(map(slice, offsets[:-1], offsets[1:], strict=True))
 
     def pad_all() -> None:
         for rows, block in zip(feed.blocks(ranges, device), blocks, strict=True):

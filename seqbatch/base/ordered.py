@@ -5,20 +5,15 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from itertools import islice, repeat
-from typing import TypeVar
-
-Task = TypeVar("Task")
-Result = TypeVar("Result")
 
 
-def in_order(
+def in_order[Task, Result](
     submit: Callable[[Task], Future[Result]], tasks: Iterable[Task], most_pending: Callable[[], int]
 ) -> Generator[Result]:
     """The tasks' results in order, with at most `most_pending()` of them outstanding.
 
     So of several tasks that fail, the same one is always reported. It cancels nothing, and leaves
-    that to the executor's shutdown: when its workers end, Python 3.11's process pool crashes on
-    any future that was cancelled.
+    that to the executor's shutdown.
     """
     pending: deque[Future[Result]] = deque()
     for task in tasks:
@@ -29,7 +24,7 @@ def in_order(
         yield pending.popleft().result()
 
 
-def prefetched(
+def prefetched[Result](
     calls: Iterable[Callable[[], Result]], depth: int, threads: int = 1
 ) -> Generator[Result]:
     """The calls' results in order. The caller's thread takes the calls; they run `depth` ahead."""
@@ -40,7 +35,7 @@ def prefetched(
         pool.shutdown(cancel_futures=True)
 
 
-def read_ahead(items: Iterator[Result], depth: int = 2) -> Iterator[Result]:
+def read_ahead[Result](items: Iterator[Result], depth: int = 2) -> Iterator[Result]:
     """`items`, made in another thread while the caller works on the last."""
 
     def take_one() -> list[Result]:

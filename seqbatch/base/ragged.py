@@ -9,7 +9,7 @@ Three rows laid end to end are three runs:
 
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,8 +19,6 @@ Array = NDArray[Any]
 CACHED_ROWS = 1 << 16
 """Per-row arrays are worked on this many rows at a time, so that temporaries stay in the cache."""
 
-Numbers = TypeVar("Numbers", int, Array)
-
 
 def offsets_of(lengths: Array) -> Array:
     offsets = np.zeros(len(lengths) + 1, np.int64)
@@ -28,12 +26,12 @@ def offsets_of(lengths: Array) -> Array:
     return offsets
 
 
-def divide_up(numbers: Numbers, divisor: int | Numbers) -> Numbers:
+def divide_up[Numbers: (int, Array)](numbers: Numbers, divisor: int | Numbers) -> Numbers:
     """The quotient, rounded up. An array must be of a signed type."""
     return -(-numbers // divisor)
 
 
-def round_up(lengths: Numbers, multiple: int) -> Numbers:
+def round_up[Numbers: (int, Array)](lengths: Numbers, multiple: int) -> Numbers:
     """The smallest multiple that holds each length; 0 stays 0."""
     rounded: Numbers = (lengths + (multiple - 1)) // multiple * multiple
     return rounded

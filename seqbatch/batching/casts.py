@@ -3,6 +3,7 @@
 from functools import lru_cache
 
 import numpy as np
+lazy import ml_dtypes
 
 from seqbatch.base.ragged import Array
 from seqbatch.batching.rows import stored_dtype
@@ -71,8 +72,6 @@ def pad_item(column: Column) -> int | float:
 
 def _working_dtype(dtype: str) -> np.dtype:
     if dtype == "bfloat16":
-        import ml_dtypes
-
         bfloat16: np.dtype = np.dtype(ml_dtypes.bfloat16)
         return bfloat16
     return stored_dtype(dtype)

@@ -33,11 +33,11 @@ class Extents(NamedTuple):
     def num_rows(self) -> int:
         return int(self.batches.counts.sum())
 
-    def blocks(self, most_bytes: int) -> list["Extents"]:
+    def blocks(self, most_bytes: int) -> list[Extents]:
         """The batches in blocks that a shard stores in at most `most_bytes`, or of one batch."""
         return self.cut(bounded_ranges(self.stored_bytes(), most_bytes))
 
-    def cut(self, ranges: list[tuple[int, int]]) -> list["Extents"]:
+    def cut(self, ranges: list[tuple[int, int]]) -> list[Extents]:
         """The batches in each range."""
         row_offsets = offsets_of(self.batches.counts)
         blocks = []
@@ -91,7 +91,7 @@ class Extents(NamedTuple):
                 table[:, number, 1 + axis] = sizes
         return table
 
-    def with_index_dtype(self) -> "Extents":
+    def with_index_dtype(self) -> Extents:
         """With the narrowest type that can index the predictions for every batch."""
         schema, target = self.schema, self.schema.target_column
         if target is None or not schema.num_classes:
@@ -104,6 +104,6 @@ class Extents(NamedTuple):
         index_dtype = "int32" if scores <= 2**31 else "int64"
         return self._replace(schema=replace(schema, index_dtype=index_dtype))
 
-    def shards(self, shard_bytes: int) -> list["Extents"]:
+    def shards(self, shard_bytes: int) -> list[Extents]:
         """The batches in shards of at most `shard_bytes`, or of one batch."""
         return self.blocks(shard_bytes - most_framing_bytes(self.schema))

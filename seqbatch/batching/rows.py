@@ -18,11 +18,11 @@ class Ragged(NamedTuple):
     lengths: Array
 
     @classmethod
-    def packed(cls, values: dict[str, Array], lengths: Array) -> "Ragged":
+    def packed(cls, values: dict[str, Array], lengths: Array) -> Ragged:
         """From rows that lie end to end."""
         return cls(values, offsets_of(lengths)[:-1], lengths)
 
-    def take(self, rows: Array, lengths: Array | None = None) -> "Ragged":
+    def take(self, rows: Array, lengths: Array | None = None) -> Ragged:
         """A copy of those rows, end to end; with `lengths`, of only that much of each."""
         starts = self.starts.take(rows)
         if lengths is None:
@@ -63,7 +63,7 @@ class Rows(NamedTuple):
         elements = offsets_of(group.lengths) if group else np.arange(self.num_rows + 1)
         return np.asarray(elements * self.values(column).shape[1])
 
-    def with_values(self, column: str, values: Array) -> "Rows":
+    def with_values(self, column: str, values: Array) -> Rows:
         """The same rows, with other values in one column."""
 
         def updated(columns: dict[str, Array]) -> dict[str, Array]:
@@ -72,7 +72,7 @@ class Rows(NamedTuple):
         groups = tuple(group._replace(values=updated(group.values)) for group in self.groups)
         return Rows(groups, updated(self.fixed))
 
-    def take(self, rows: Array) -> "Rows":
+    def take(self, rows: Array) -> Rows:
         """A copy of those rows, end to end."""
         fixed = {name: values.take(rows, axis=0) for name, values in self.fixed.items()}
         return Rows(tuple(group.take(rows) for group in self.groups), fixed)

@@ -1,4 +1,4 @@
-"""The command line. It parses and prints; each command imports what it needs."""
+"""The command line. It parses and prints."""
 
 
 def main() -> None:

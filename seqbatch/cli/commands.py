@@ -1,8 +1,8 @@
-"""The five commands. Each imports what it needs when it runs, so `--help` loads click alone."""
+"""The five commands. Heavy imports are lazy, so `--help` loads click alone."""
 
 import json
 import time
-from typing import TYPE_CHECKING
+lazy import logging
 
 import click
 
@@ -13,9 +13,20 @@ from seqbatch.errors import UsageError
 from seqbatch.options import Options, load_options
 from seqbatch.options.declared import DECLARED
 from seqbatch.version import __version__
-
-if TYPE_CHECKING:
-    from seqbatch.report.profile import Profile
+lazy from seqbatch import verification
+lazy from seqbatch.execution.own_process import claim_process
+lazy from seqbatch.execution.resources import usable_memory
+lazy from seqbatch.options.load import parse_values
+lazy from seqbatch.options.vocabulary import read_vocabulary, vocabulary_text
+lazy from seqbatch.reader.stream import StreamedPack
+lazy from seqbatch.report.batch_view import batch_text
+lazy from seqbatch.report.page import write_page
+lazy from seqbatch.report.profile import Profile
+lazy from seqbatch.report.summary import packed_text
+lazy from seqbatch.report.terminal import profile_text
+lazy from seqbatch.source.census import count_symbols, ranked_symbols
+lazy from seqbatch.storage import locate
+lazy from seqbatch.writer.run import make_pack, make_plan, workers_for
 
 _sources = click.argument("sources", nargs=-1, metavar="SOURCE...", type=click.Path(readable=False))
 _folder = click.argument("folder", metavar="DIR", type=click.Path(readable=False))
@@ -38,13 +49,8 @@ def _options(flags: dict[str, object]) -> Options:
 
 def _configure_libraries(options: Options) -> None:
     """What a command may do to its process, and a function may not. It must precede pyarrow."""
-    from seqbatch.execution.own_process import claim_process
-    from seqbatch.execution.resources import usable_memory
-
     claim_process(usable_memory(options.memory))
     if options.scheduler:
-        import logging
-
         logging.disable()  # Dask logs tracebacks for the failures that are reported here in a line.
 
 
@@ -65,10 +71,6 @@ def pack(**flags: object) -> None:
       seqbatch pack data/train --out packs/train --input tokens \\
           --target tags --num-classes 17 --max-elements 8192
     """
-    from seqbatch.report.summary import packed_text
-    from seqbatch.storage import locate
-    from seqbatch.writer.run import make_pack
-
     started = time.perf_counter()
     options = _options(flags)
     manifest, up_to_date = make_pack(options)
@@ -98,9 +100,6 @@ def plan(report: str | None, **flags: object) -> None:
     """
     options = _options(flags)
 
-    from seqbatch.report.profile import Profile
-    from seqbatch.writer.run import make_plan
-
     _show(Profile.of_plan(make_plan(options), options), report, as_json=options.json)
 
 
@@ -111,9 +110,6 @@ def plan(report: str | None, **flags: object) -> None:
 @declared_flags(["json"])
 def inspect(folder: str, batch: int | None, report: str | None, **flags: bool | None) -> None:
     """Show what a pack holds."""
-    from seqbatch.reader.stream import StreamedPack
-    from seqbatch.report.profile import Profile
-
     if batch is None:
         _show(Profile.of_pack(StreamedPack(folder)), report, as_json=bool(flags["json"]))
     elif report or flags["json"]:
@@ -121,17 +117,12 @@ def inspect(folder: str, batch: int | None, report: str | None, **flags: bool | 
             "--batch cannot go with --report or --json, which describe the whole pack."
         )
     else:
-        from seqbatch.report.batch_view import batch_text
-
         opened = StreamedPack(folder)
         chars = opened.manifest.document["options"].get("chars", ())
         print_result(batch_text(opened.batch(batch), tuple(chars)))
 
 
-def _show(profile: "Profile", report: str | None, *, as_json: bool) -> None:
-    from seqbatch.report.page import write_page
-    from seqbatch.report.terminal import profile_text
-
+def _show(profile: Profile, report: str | None, *, as_json: bool) -> None:
     if report:
         write_page(profile, report)
     print_result(json.dumps(profile.as_json()) if as_json else profile_text(profile))
@@ -145,12 +136,8 @@ def _show(profile: "Profile", report: str | None, *, as_json: bool) -> None:
 @declared_flags(["memory", "workers", "json", "quiet"])
 def verify(folder: str, source: bool, **flags: object) -> None:
     """Check a pack's sizes, checksums and structure."""
-    from seqbatch.options.load import parse_values
-
     options = Options(**parse_values(flags))
     _configure_libraries(options)
-
-    from seqbatch import verification
 
     figures = verification.verify(
         folder, source=source, memory=options.memory, workers=options.workers, quiet=options.quiet
@@ -196,10 +183,6 @@ def vocab(
 ) -> None:
     """Print a column's symbols as a JSON list, most frequent first."""
     options = _options(flags | {"input": column, "chars": column if chars else None})
-
-    from seqbatch.options.vocabulary import read_vocabulary, vocabulary_text
-    from seqbatch.source.census import count_symbols, ranked_symbols
-    from seqbatch.writer.run import workers_for
 
     extended = read_vocabulary(extend) if extend else ()
     with workers_for(options) as workers:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
@@ -12,10 +12,10 @@ from seqbatch.options import kinds
 from seqbatch.options.declared import DECLARED, Declaration, flag
 from seqbatch.storage.uri import is_uri
 
-Function = TypeVar("Function", bound=Callable[..., None])
 
-
-def declared_flags(names: Iterable[str]) -> Callable[[Function], Function]:
+def declared_flags[Function: Callable[..., None]](
+    names: Iterable[str],
+) -> Callable[[Function], Function]:
     """Adds a flag for each option. Values pass on as typed, for `load_options` to check."""
 
     def decorate(function: Function) -> Function:
@@ -26,7 +26,7 @@ def declared_flags(names: Iterable[str]) -> Callable[[Function], Function]:
     return decorate
 
 
-def _declared_flag(name: str) -> Callable[[Function], Function]:
+def _declared_flag[Function: Callable[..., None]](name: str) -> Callable[[Function], Function]:
     kind = DECLARED[name].kind
     help = _help(DECLARED[name])
     if kind is kinds.SWITCH:

@@ -32,7 +32,7 @@ def stopping_on_signals() -> Iterator[None]:
         deadline.start()
         raise _Stopped
 
-    def on_unraisable(event: "sys.UnraisableHookArgs") -> None:
+    def on_unraisable(event: sys.UnraisableHookArgs) -> None:
         # In a finalizer or an exit handler, Python would print the exception and carry on.
         if event.exc_type is _Stopped:
             os._exit(_announce(received[0]))

@@ -19,7 +19,7 @@ from seqbatch.execution.own_process import keep_heap_warm
 from seqbatch.execution.parcel import Parcel
 from seqbatch.execution.progress import Progress
 from seqbatch.execution.share import Share
-from seqbatch.execution.workers import Context, Reach, Result, Stage, Task, Workers
+from seqbatch.execution.workers import Context, Reach, Stage, Workers
 from seqbatch.version import __version__
 
 Outcome = tuple[bool, Any]
@@ -55,7 +55,7 @@ class Cluster(Workers):
     def _wait_for(self, future: Future[Outcome]) -> None:
         wait([future])
 
-    def _run(self, stage: Stage[Task, Result]) -> None:
+    def _run[Task, Result](self, stage: Stage[Task, Result]) -> None:
         """A task runs whole on one worker: a network filesystem cannot share a file's writers."""
         function = pickle.dumps((_process_name(), Parcel(stage.function)))
         tasks_ahead = max(4 * self.slots, _LEAST_TASKS_AHEAD)

@@ -14,6 +14,8 @@ from seqbatch.execution.resources import (
 )
 from seqbatch.execution.share import Share
 from seqbatch.execution.workers import Workers
+lazy from seqbatch.execution.cluster import Cluster
+lazy from seqbatch.execution.dask_cluster import open_dask_cluster
 
 
 def open_workers(
@@ -29,12 +31,8 @@ def open_workers(
     progress = Progress(quiet=quiet)
     workers = workers or usable_cores()
     if scheduler:
-        from seqbatch.execution.dask_cluster import open_dask_cluster
-
         return open_dask_cluster(scheduler, memory or DEFAULT_MEMORY_BYTES, progress)
     if executor:
-        from seqbatch.execution.cluster import Cluster
-
         share = Share.for_cluster(memory or DEFAULT_MEMORY_BYTES, workers)
         return nullcontext(Cluster(executor, share, progress))
     return nullcontext(Threads(usable_memory(memory), usable_workers(workers), progress))

@@ -16,7 +16,8 @@ from seqbatch.execution.own_process import can_start_processes
 from seqbatch.execution.parcel import Parcel
 from seqbatch.execution.progress import Progress
 from seqbatch.execution.share import NO_NEEDS, Needs, Share
-from seqbatch.execution.workers import Context, Division, Reach, Result, Stage, Task, Workers
+from seqbatch.execution.workers import Context, Division, Reach, Stage, Workers
+lazy from seqbatch.execution.pool import process_pool
 
 LEAST_PROCESS_JOB_BYTES = 256 * 10**6
 LEAST_PROCESSES = 3
@@ -53,12 +54,10 @@ class Threads(Workers):
             yield Threads(memory_bytes, self._asked_workers, self.progress, needs)
             return
 
-        from seqbatch.execution.pool import process_pool
-
         with process_pool(share.workers) as pool:
             yield Processes(share, pool, self.progress)
 
-    def _run(self, stage: Stage[Task, Result]) -> None:
+    def _run[Task, Result](self, stage: Stage[Task, Result]) -> None:
         with ExitStack() as stack:
             pool = ThreadPoolExecutor(self.slots)
             stack.callback(pool.shutdown, cancel_futures=True)
@@ -84,7 +83,7 @@ class Processes(Workers):
     def share(self) -> Share:
         return self._share
 
-    def _run(self, stage: Stage[Task, Result]) -> None:
+    def _run[Task, Result](self, stage: Stage[Task, Result]) -> None:
         if stage.division:
             _run_divided(stage, self._pool, self)
             return
@@ -130,13 +129,13 @@ class _DividedContext(_ThreadContext):
         if division.most_at_once < workers:
             self.outstanding = division.most_at_once
 
-    def run(self, function: Callable[[Task, Context], Result], task: Task) -> Result:
+    def run[Task, Result](self, function: Callable[[Task, Context], Result], task: Task) -> Result:
         result = function(task, self)
         with self._lock:
             self._unfinished_tasks -= 1
         return result
 
-    def map(
+    def map[Task, Result](
         self, function: Callable[[Task], Result], subtasks: Iterable[Task]
     ) -> Generator[Result]:
         return in_order(
@@ -149,7 +148,9 @@ class _DividedContext(_ThreadContext):
         return max(1, self.outstanding // self._unfinished_tasks)
 
 
-def _run_divided(stage: Stage[Task, Result], pool: Executor, workers: Workers) -> None:
+def _run_divided[Task, Result](
+    stage: Stage[Task, Result], pool: Executor, workers: Workers
+) -> None:
     assert stage.division
     tasks = len(stage.sizes)
     context = _DividedContext(workers.progress, pool, workers.slots, stage.division, tasks)
@@ -162,7 +163,7 @@ def _run_divided(stage: Stage[Task, Result], pool: Executor, workers: Workers) -
             stage.collect(result)
 
 
-def _with_context(
+def _with_context[Task, Result](
     function: Callable[[Task, Context], Result], context: Context, task: Task
 ) -> Result:
     return function(task, context)

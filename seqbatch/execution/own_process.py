@@ -5,6 +5,8 @@ Ours are the command's, our own workers, and the workers of a cluster that we ar
 
 import os
 import sys
+lazy import ctypes
+lazy import multiprocessing
 
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_THRESHOLD = -3
@@ -45,8 +47,6 @@ def may_fork() -> bool:
 
 def can_start_processes() -> bool:
     """False where starting a worker would fail, so that threads must do the work."""
-    import multiprocessing
-
     if multiprocessing.current_process().daemon:  # Such as a worker of a pool, or of Dask.
         return False
     if may_fork():
@@ -55,15 +55,13 @@ def can_start_processes() -> bool:
         sys.stdout.flush()
         sys.stderr.flush()
         os.getcwd()
-    except (AttributeError, ValueError, OSError):  # A stream is closed, or the folder is gone.
+    except AttributeError, ValueError, OSError:  # A stream is closed, or the folder is gone.
         return False
     return True
 
 
 def keep_heap_warm(reused_bytes: int = _REUSED_BYTES) -> None:
     """Makes glibc reuse freed temporaries, and not return them and page-fault them in again."""
-    import ctypes
-
     mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
     if mallopt:
         mallopt(_M_MMAP_THRESHOLD, reused_bytes)

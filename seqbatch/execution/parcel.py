@@ -3,13 +3,10 @@
 import pickle
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, Generic, ParamSpec, TypeVar
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
+from typing import Any
 
 
-class Parcel(Generic[Arguments, Result]):
+class Parcel[**Arguments, Result]:
     """A function that is pickled once, and unpickled once in each process that calls it.
 
     So what it prepares on first use, such as a vocabulary's hash table, serves all its tasks there.

@@ -18,6 +18,8 @@ from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from typing import Any
 
+lazy import loky
+
 from seqbatch.errors import SeqbatchError
 from seqbatch.execution.own_process import keep_heap_warm, may_fork
 
@@ -87,8 +89,6 @@ def _new_pool(workers: int, lifeline: Connection, parents_end: Connection) -> Ex
     if may_fork():
         fork = multiprocessing.get_context("fork")
         return ProcessPoolExecutor(workers, fork, _prepare_worker, (lifeline, parents_end))
-
-    import loky
 
     pool: Executor = loky.ProcessPoolExecutor(
         workers,

@@ -3,13 +3,12 @@
 import sys
 import threading
 import time
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
+
+lazy from tqdm import tqdm
 
 from seqbatch.base.stderr import write_stderr
 from seqbatch.base.text import counted
-
-if TYPE_CHECKING:
-    from tqdm import tqdm
 
 LINE_SECONDS = 10
 
@@ -54,8 +53,6 @@ class Progress:
             self._bar = None
 
     def _open_bar(self) -> None:
-        from tqdm import tqdm
-
         self._bar = tqdm(
             desc=self._label,
             total=self._total,

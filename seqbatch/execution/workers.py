@@ -9,13 +9,10 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from enum import Enum, auto
 from pathlib import Path
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from seqbatch.execution.progress import Progress
 from seqbatch.execution.share import NO_NEEDS, Needs, Share
-
-Task = TypeVar("Task")
-Result = TypeVar("Result")
 
 
 class Reach(Enum):
@@ -32,13 +29,13 @@ class Context:
     def advance(self, amount: int) -> None:
         """Reports progress. It raises once the stage has been stopped."""
 
-    def map(
+    def map[Task, Result](
         self, function: Callable[[Task], Result], subtasks: Iterable[Task]
     ) -> Generator[Result]:
         """The subtasks' results in order. In a divided stage they run side by side."""
         yield from map(function, subtasks)
 
-    def paced(
+    def paced[Task](
         self, items: Iterable[Task], total: int, size: Callable[[Task], int]
     ) -> Iterator[Task]:
         """`items`, advancing by each one's size, and at the end by what is left of `total`."""
@@ -56,7 +53,7 @@ class Division(NamedTuple):
     """Subtasks on one machine, where memory allows fewer than there are workers."""
 
 
-class Stage(NamedTuple, Generic[Task, Result]):
+class Stage[Task, Result](NamedTuple):
     """The arguments of `Workers.each`."""
 
     function: Callable[[Task, Context], Result]
@@ -82,7 +79,7 @@ class Workers(ABC):
 
     def for_job(
         self, work_bytes: int, needs: Needs = NO_NEEDS, *, holds_gil: bool = False
-    ) -> AbstractContextManager["Workers"]:
+    ) -> AbstractContextManager[Workers]:
         """The workers that suit a job which decodes or reads about `work_bytes`.
 
         A job that `holds_gil` gains nothing from a second thread.
@@ -92,7 +89,7 @@ class Workers(ABC):
     def require_folders(self, folders: Iterable[Path]) -> None:  # noqa: B027
         """Fails unless every worker can write to them."""
 
-    def each(
+    def each[Task, Result](
         self,
         label: str,
         function: Callable[[Task, Context], Result],
@@ -110,7 +107,7 @@ class Workers(ABC):
         finally:
             self.progress.stop()
 
-    def run(
+    def run[Task, Result](
         self,
         label: str,
         function: Callable[[Task, Context], Result],
@@ -126,4 +123,4 @@ class Workers(ABC):
         return results
 
     @abstractmethod
-    def _run(self, stage: Stage[Task, Result]) -> None: ...
+    def _run[Task, Result](self, stage: Stage[Task, Result]) -> None: ...

@@ -11,7 +11,7 @@ import re
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import prod
-from typing import Any, NamedTuple, Protocol, TypeVar, cast
+from typing import Any, NamedTuple, Protocol, cast
 
 IGNORE = -100
 """The label that no loss counts."""
@@ -52,10 +52,6 @@ class _HasAxes(Protocol):
     """An array of NumPy or CuPy, or a tensor of torch."""
 
     def swapaxes(self, first: int, second: int, /) -> Any: ...
-
-
-AnyArray = TypeVar("AnyArray", bound=_HasAxes)
-Size = TypeVar("Size")
 
 
 def lengths_key(column: str) -> str:
@@ -178,7 +174,7 @@ class Schema:
     def vocabularies(self) -> dict[str, tuple[str, ...]]:
         return {column.name: column.vocab for column in self.columns if column.vocab}
 
-    def without_vocabularies(self) -> "Schema":
+    def without_vocabularies(self) -> Schema:
         """For what is pickled often, such as a task or a batch."""
         columns = tuple(column._replace(vocab=None) for column in self.columns)
         return replace(self, columns=columns)
@@ -213,13 +209,13 @@ class Schema:
     def left_padded(self) -> bool:
         return self.pad_side == "left"
 
-    def by_line(self, array: AnyArray) -> AnyArray:
+    def by_line[AnyArray: _HasAxes](self, array: AnyArray) -> AnyArray:
         """A view of a sequence array as (B, T, ...), whatever the layout. It is its own inverse."""
         if self.time_major:
             return cast(AnyArray, array.swapaxes(0, 1))
         return array
 
-    def in_layout(self, first: Size, second: Size) -> tuple[Size, Size]:
+    def in_layout[Size](self, first: Size, second: Size) -> tuple[Size, Size]:
         """A (height, width) pair in the stored order. It is its own inverse."""
         if self.time_major:
             return second, first

@@ -8,13 +8,10 @@ that constructor's signature, so its keywords need no second declaration.
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Generic, SupportsIndex, TypeAlias, TypeVar
-
-Given = TypeVar("Given")
-Held = TypeVar("Held")
+from typing import TYPE_CHECKING, SupportsIndex
 
 
-class Option(Generic[Given, Held]):
+class Option[Given, Held]:
     """Any option may also be given as None, which stands for its default."""
 
     if TYPE_CHECKING:
@@ -24,16 +21,16 @@ class Option(Generic[Given, Held]):
         def __set__(self, options: object, value: Given | None) -> None: ...
 
 
-Place: TypeAlias = str | os.PathLike[str]
-ByColumn: TypeAlias = Mapping[str, Given] | Sequence[str] | str
+type Place = str | os.PathLike[str]
+type ByColumn[Given] = Mapping[str, Given] | Sequence[str] | str
 """A table by column, or COL=VALUE strings."""
 
-Switch: TypeAlias = Option[bool, bool]
-Count: TypeAlias = Option[SupportsIndex, int]
-_Counts: TypeAlias = SupportsIndex | ByColumn[SupportsIndex] | Sequence[SupportsIndex | str]
-CountByColumn: TypeAlias = Option[_Counts, int | Mapping[str, int]]
-MaybeCountByColumn: TypeAlias = Option[_Counts, int | Mapping[str, int] | None]
-MaybeCount: TypeAlias = Option[SupportsIndex, int | None]
-MaybeText: TypeAlias = Option[str, str | None]
-MaybePath: TypeAlias = Option[Place, str | None]
-Columns: TypeAlias = Option[str | Sequence[str], tuple[str, ...]]
+type Switch = Option[bool, bool]
+type Count = Option[SupportsIndex, int]
+type _Counts = SupportsIndex | ByColumn[SupportsIndex] | Sequence[SupportsIndex | str]
+type CountByColumn = Option[_Counts, int | Mapping[str, int]]
+type MaybeCountByColumn = Option[_Counts, int | Mapping[str, int] | None]
+type MaybeCount = Option[SupportsIndex, int | None]
+type MaybeText = Option[str, str | None]
+type MaybePath = Option[Place, str | None]
+type Columns = Option[str | Sequence[str], tuple[str, ...]]

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
+lazy import tomllib
 
 from seqbatch.base.limits import MAX_CONFIG_BYTES
 from seqbatch.base.text import printable
@@ -94,8 +95,6 @@ def _completed(options: Options) -> Options:
 
 
 def _read_config(path: Path) -> dict[str, Any]:
-    import tomllib
-
     shown = printable(str(path))
     try:
         table = tomllib.loads(read_small_file(path, MAX_CONFIG_BYTES).decode("utf-8-sig"))

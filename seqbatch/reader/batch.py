@@ -26,14 +26,14 @@ class Batch(dict[str, AnyArray]):
     _counts: Counts | None = None
 
     @classmethod
-    def like(cls, other: "Batch", arrays: Mapping[str, AnyArray]) -> Self:
+    def like(cls, other: Batch, arrays: Mapping[str, AnyArray]) -> Self:
         """The same batch, with other arrays under its keys."""
         batch = cls(arrays)
         batch.__dict__.update(other.__dict__)
         return batch
 
     @classmethod
-    def leaving_host(cls, other: "Batch") -> Self:
+    def leaving_host(cls, other: Batch) -> Self:
         """A copy whose arrays may be replaced by another library's: its counts are taken now."""
         batch = cls.like(other, other)
         batch._counts = other.counts

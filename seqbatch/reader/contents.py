@@ -4,14 +4,11 @@ from bisect import bisect_right
 from collections.abc import Callable
 from functools import cached_property
 from itertools import accumulate
-from typing import TypeVar
 
 from seqbatch.errors import PackError
 from seqbatch.format.manifest import Manifest, digest, read_manifest
 from seqbatch.format.schema import Schema
 from seqbatch.storage import Location
-
-Result = TypeVar("Result")
 
 
 class Contents:
@@ -45,7 +42,7 @@ class Contents:
         """Where that file was last known to be."""
         return self.folder / self._new_names.get(name, name)
 
-    def reach(self, name: str, use: Callable[[Location], Result]) -> Result:
+    def reach[Result](self, name: str, use: Callable[[Location], Result]) -> Result:
         """`use` of that file, under the name that it has now."""
         while True:
             place = self.place(name)
@@ -62,7 +59,7 @@ class Contents:
     def _follow_rebuild(self) -> None:
         try:
             latest = read_manifest(self.folder)
-        except (OSError, PackError):
+        except OSError, PackError:
             return  # The caller reports the file that it missed.
         if _identity(latest) != self.identity:
             return

@@ -22,7 +22,7 @@ from seqbatch.storage.remote import RemoteFile, RemotePath
 _KEPT_TABLES = 1 << 10
 
 
-def remote_shard_opener(contents: Contents) -> Callable[[int], "FetchedShard"]:
+def remote_shard_opener(contents: Contents) -> Callable[[int], FetchedShard]:
     """Gives shards by number, to any thread. A forked process gets its own, with new sockets."""
 
     @lru_cache(_KEPT_TABLES)
@@ -48,7 +48,7 @@ class FetchedShard(OpenShard):
             for column in group:
                 self._fetched_as[numbers[lengths_key(column.name)]] = first
 
-    def opened(self) -> "FetchedShard":
+    def opened(self) -> FetchedShard:
         """The first thread to ask fetches the table."""
         with self._lock:
             if not self._is_open:

@@ -29,7 +29,7 @@ _REQUEST_BYTES = 1 << 17
 silently drops the rest. This is the default of the first."""
 
 
-def shard_opener(contents: Contents, packs: int = 1) -> Callable[[int], "MappedShard"]:
+def shard_opener(contents: Contents, packs: int = 1) -> Callable[[int], MappedShard]:
     """Gives shards by number, and keeps the latest open: fewer, if several `packs` are in use."""
     open_shard = partial(MappedShard, contents, schema=contents.batch_schema, maps=_Maps())
     return lru_cache(min(max(_OPEN_SHARDS_IN_ALL // packs, 1), _OPEN_SHARDS))(open_shard)
@@ -142,5 +142,5 @@ def _is_cached(path: str, offset: int) -> bool:
     try:
         with open(path, "rb", buffering=0) as file:
             return os.preadv(file.fileno(), [bytearray(1)], offset, os.RWF_NOWAIT) == 1
-    except (OSError, AttributeError):  # Only Linux has the flag.
+    except OSError, AttributeError:  # Only Linux has the flag.
         return False

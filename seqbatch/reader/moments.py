@@ -31,7 +31,7 @@ class _Moments(NamedTuple):
     """The sums of the squared deviations from the means."""
 
     @classmethod
-    def of(cls, frames: Array) -> "_Moments":
+    def of(cls, frames: Array) -> _Moments:
         """Of the finite values in float64 (frames, items)."""
         finite = np.isfinite(frames)
         counts = finite.sum(axis=0)
@@ -39,7 +39,7 @@ class _Moments(NamedTuple):
         deviations = np.where(finite, frames - means, 0)
         return cls(counts, means, np.einsum("ij,ij->j", deviations, deviations))
 
-    def joined(self, other: "_Moments") -> "_Moments":
+    def joined(self, other: _Moments) -> _Moments:
         counts = self.counts + other.counts
         other_share = other.counts / counts.clip(1)
         gap = other.means - self.means

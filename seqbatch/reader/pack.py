@@ -18,6 +18,8 @@ from seqbatch.reader.mapped import shard_opener
 from seqbatch.reader.shard import OpenShard
 from seqbatch.reader.trainable import Trainable
 from seqbatch.storage import LocalPath, locate
+lazy from seqbatch.batching.figures import largest_batches
+lazy from seqbatch.reader.fetched import remote_shard_opener
 
 
 class Pack(Trainable):
@@ -32,8 +34,6 @@ class Pack(Trainable):
         self.manifest: dict[str, Any] = self.contents.manifest.document
         self._shard: Callable[[int], OpenShard] = shard_opener(self.contents)
         if self.is_remote:
-            from seqbatch.reader.fetched import remote_shard_opener
-
             self._shard = remote_shard_opener(self.contents)
 
     def open_as_one_of(self, packs: int) -> None:
@@ -50,7 +50,7 @@ class Pack(Trainable):
         return self.contents.manifest.schema
 
     @property
-    def packs(self) -> Sequence["Pack"]:
+    def packs(self) -> Sequence[Pack]:
         return (self,)
 
     @property
@@ -102,7 +102,7 @@ class Pack(Trainable):
     def __repr__(self) -> str:
         return f"<Pack {self.contents.folder}: {len(self):,} batches, {self.num_rows:,} rows>"
 
-    def __reduce__(self) -> tuple[Callable[[str, str], "Pack"], tuple[str, str]]:
+    def __reduce__(self) -> tuple[Callable[[str, str], Pack], tuple[str, str]]:
         return _reopen, (self.contents.folder.address, self.identity)
 
     def largest_batches(self) -> list[Batch]:
@@ -110,8 +110,6 @@ class Pack(Trainable):
 
         If these fit in memory, all should.
         """
-        from seqbatch.batching.figures import largest_batches
-
         # An older manifest lacks the last measure, and the tables do not tell rows from filler.
         listed = self.manifest["figures"]["largest_batches"]
         indexes = listed + largest_batches(*self._heights_and_widths())

@@ -10,7 +10,7 @@ from dataclasses import fields
 from fractions import Fraction
 from itertools import accumulate, pairwise
 from numbers import Real
-from typing import Any, SupportsIndex, TypeAlias, overload
+from typing import Any, SupportsIndex, overload
 
 from seqbatch.errors import UsageError
 from seqbatch.format.schema import Schema
@@ -21,8 +21,8 @@ from seqbatch.reader.epochs.turns import JoinedTurns, Member, MixedTurns, Turns
 from seqbatch.reader.pack import Pack, batch_number
 from seqbatch.reader.trainable import Trainable
 
-Folder: TypeAlias = str | os.PathLike[str]
-Entry: TypeAlias = "Folder | Pack | Joined"
+type Folder = str | os.PathLike[str]
+type Entry = Folder | Pack | Joined
 
 _LARGEST_DENOMINATOR = 10**9
 
@@ -30,8 +30,8 @@ _LARGEST_DENOMINATOR = 10**9
 @overload
 def open(folder: Folder) -> Pack: ...  # type: ignore[overload-overlap]  # A str is iterable.
 @overload
-def open(folder: Iterable[Entry]) -> "Joined": ...
-def open(folder: Folder | Iterable[Entry]) -> "Pack | Joined":
+def open(folder: Iterable[Entry]) -> Joined: ...
+def open(folder: Folder | Iterable[Entry]) -> Pack | Joined:
     """A pack, from a local folder or a URI; or from a list of those, several packs as one.
 
     It reads the manifests. A shard is opened when a batch is first taken from it.
@@ -46,7 +46,7 @@ def open(folder: Folder | Iterable[Entry]) -> "Pack | Joined":
     return Joined(folder)
 
 
-def mix(weights: Mapping[Any, float], batches: int | None = None) -> "Mixture":
+def mix(weights: Mapping[Any, float], batches: int | None = None) -> Mixture:
     """Packs, folders or joined packs by weight, in shares of the batches.
 
     An epoch has `batches` batches: by default, as many as all the packs together.

@@ -113,7 +113,7 @@ class Shard:
         index = self.first_batch + number
         try:
             batch = self._cutter.cut(entries, members)
-        except (ValueError, TypeError, OverflowError):
+        except ValueError, TypeError, OverflowError:
             raise self.damaged(
                 f"batch {index} has an offset out of range, or text that is not UTF-8"
             ) from None

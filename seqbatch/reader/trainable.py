@@ -13,6 +13,7 @@ from seqbatch.reader.epochs.schedule import Schedule, launched_as_one_of_several
 from seqbatch.reader.epochs.turns import Position, Turns
 from seqbatch.reader.moments import mean_and_std
 from seqbatch.reader.source import BatchSource
+lazy from seqbatch.reader.delivery.cupy_link import cupy_sender
 
 
 class Trainable(BatchSource):
@@ -79,8 +80,6 @@ class Trainable(BatchSource):
         if device == "cpu":
             return on_host
         if device == "cuda":
-            from seqbatch.reader.delivery.cupy_link import cupy_sender
-
             send = cupy_sender(self.schema)
             return lambda steps: send(on_host(steps))
         raise UsageError(

@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,9 +24,7 @@ from seqbatch.report.random_batches import random_padding
 from seqbatch.report.renewal import expected_renewal, sampled_batches
 from seqbatch.report.summary import element_bytes
 from seqbatch.storage import locate
-
-if TYPE_CHECKING:
-    from seqbatch.writer.plan import PackPlan
+lazy from seqbatch.writer.plan import PackPlan
 
 _SHOWN_OMISSIONS = 10
 _MOST_SHAPES = 32
@@ -56,7 +54,7 @@ class Profile(NamedTuple):
     """The share of a row's batch-mates that `remix` would renew; None if no row has any."""
 
     @classmethod
-    def of_plan(cls, planned: "PackPlan", options: Options) -> "Profile":
+    def of_plan(cls, planned: PackPlan, options: Options) -> Profile:
         title = f"Plan for {locate(options.sources[0])}"
         if len(options.sources) > 1:
             title += f" and {len(options.sources) - 1:,} more"
@@ -78,7 +76,7 @@ class Profile(NamedTuple):
         )
 
     @classmethod
-    def of_pack(cls, pack: StreamedPack) -> "Profile":
+    def of_pack(cls, pack: StreamedPack) -> Profile:
         """Reads each shard's table and lengths, and none of its values."""
         manifest = pack.manifest
         try:
@@ -191,7 +189,7 @@ def round_bins(histogram: Histogram, most: int) -> list[Bin]:
     ]
 
 
-def _planned_sample(planned: "PackPlan") -> WindowRows:
+def _planned_sample(planned: PackPlan) -> WindowRows:
     batches = planned.extents.batches
     sampled = sampled_batches(planned.figures)
     counts = batches.counts[sampled]
@@ -255,5 +253,5 @@ def _first_omissions(listing: bytes) -> list[Omitted]:
             Omitted(f"{entry['file']}, row {entry['file_row']}", str(entry["reason"]))
             for entry in entries
         ]
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         raise PackError(f"The list of dropped and cut rows is damaged. {REPACK}") from None

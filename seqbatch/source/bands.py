@@ -13,6 +13,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from itertools import groupby
+lazy import tempfile
 
 import pyarrow as pa
 
@@ -46,8 +47,6 @@ def side_by_side(
     bands: Iterable[Iterator[pa.RecordBatch]], temp_dir: str | None
 ) -> Iterator[pa.RecordBatch]:
     """Chunks with every band's columns. The bands have the same rows, and are read one by one."""
-    import tempfile
-
     action = f"use temporary files in {temp_dir or tempfile.gettempdir()} (see --temp-dir)"
     with explaining_os_errors(action), ExitStack() as files:
         if temp_dir:

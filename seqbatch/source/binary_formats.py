@@ -94,7 +94,7 @@ class Npy(Codec):
         array = items.reshape(header.shape, order="F" if is_fortran else "C")
         return header, array.astype(header.dtype, copy=False).reshape(-1)
 
-    def _layout(self, value: bytes) -> "_NpyLayout":
+    def _layout(self, value: bytes) -> _NpyLayout:
         if not value.startswith(np.lib.format.MAGIC_PREFIX):
             raise ValueError("it is not what np.save writes")
         size_stop = 10 if value[6:7] == b"\x01" else 12
@@ -126,7 +126,7 @@ def _npy_layout(preamble: bytes) -> _NpyLayout:
     read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
     try:
         shape, is_fortran, stored = read_header(file)
-    except (TypeError, SyntaxError, RecursionError, MemoryError, TokenError):
+    except TypeError, SyntaxError, RecursionError, MemoryError, TokenError:
         raise ValueError("its header is damaged") from None
     if stored.name not in NUMBER_TYPES:
         raise ValueError(f"it holds {stored.name}, and not numbers")

@@ -62,7 +62,7 @@ class Catalog:
             self._check_filter(column)
 
     @classmethod
-    def read(cls, files: list[SourceFile], options: Options, workers: Workers) -> "Catalog":
+    def read(cls, files: list[SourceFile], options: Options, workers: Workers) -> Catalog:
         """Reads the footers, for the columns that the options name or may come to choose."""
         names = {*options.named_columns, *options.chars, *options.decode}
         for name, values in options.where.items():

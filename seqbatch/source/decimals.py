@@ -6,6 +6,7 @@ integer type must hold it exactly.
 
 import numpy as np
 import pyarrow as pa
+lazy import pyarrow.compute as pc
 
 from seqbatch.format.schema import Column
 from seqbatch.source.arrow import from_numbers, numbers
@@ -24,8 +25,6 @@ def without_decimals(stored: Nested, column: Column, screen: Screen) -> Nested:
         return stored
     if "float" in column.dtype:
         return stored._replace(values=_floats(decimals))
-
-    import pyarrow.compute as pc
 
     widest = pa.decimal256(_MOST_DIGITS, decimals.type.scale)
     exact = decimals.cast(widest)

@@ -7,6 +7,7 @@ Arrow parses only lines of objects, so the texts `[1, 2]` and `[3]` are given to
 """
 
 import pyarrow as pa
+lazy import pyarrow.compute as pc
 
 from seqbatch.base.limits import MAX_NESTING
 from seqbatch.base.text import printable
@@ -33,8 +34,6 @@ def parse_json(texts: pa.Array, file: SourceFile, column: str) -> pa.Array:
 
 
 def _checked_values(texts: pa.Array) -> pa.Array:
-    import pyarrow.compute as pc
-
     opening, null, closing, no_separator = from_strings(['{"v":', "null", "}\n", ""])
     texts = pc.coalesce(texts.cast(pa.large_string()), null)
     lines = pc.binary_join_element_wise(opening, texts, closing, no_separator)

@@ -45,7 +45,7 @@ class LabelTally:
         else:
             self.counts[: len(counts)] += counts
 
-    def merge(self, later: "LabelTally") -> None:
+    def merge(self, later: LabelTally) -> None:
         self.add_counts(later.counts)
         if later.extremes:
             self.see(*later.extremes)

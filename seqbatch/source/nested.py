@@ -57,7 +57,7 @@ class Nested(NamedTuple):
             return np.ones(len(self.values), np.int64)
         return np.diff(self.levels[0]).astype(np.int64, copy=False)
 
-    def deepened(self, depth: int) -> "Nested":
+    def deepened(self, depth: int) -> Nested:
         """With at least `depth` levels. A file that holds only nulls may have fewer."""
         nested = self
         while len(nested.levels) < depth:

@@ -41,7 +41,7 @@ class Section(NamedTuple):
     chunk_bytes: int = CHUNK_BYTES
     temp_dir: str | None = None
     """For a section with too many columns to read at once. None is the system's."""
-    followers: tuple["Section", ...] = ()
+    followers: tuple[Section, ...] = ()
     """The further files, which have the same schema and partition."""
     has_spare_threads: bool = False
     """Then its columns are decoded side by side, and ahead of the checks."""
@@ -53,7 +53,7 @@ class Section(NamedTuple):
         return self.chunk_bytes // VALUE_BYTES
 
     @property
-    def by_file(self) -> tuple["Section", ...]:
+    def by_file(self) -> tuple[Section, ...]:
         """The same rows as sections with no followers."""
         return (self._replace(followers=()), *self.followers)
 

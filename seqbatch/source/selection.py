@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+lazy import pyarrow.compute as pc
 
 from seqbatch.base.ordered import read_ahead
 from seqbatch.base.ragged import Array
@@ -31,7 +32,7 @@ class Chunk(NamedTuple):
     def row_numbers(self) -> Array:
         return np.arange(self.first_row, self.first_row + len(self.wanted))
 
-    def cut(self, start: int, stop: int) -> "Chunk":
+    def cut(self, start: int, stop: int) -> Chunk:
         batch = self.batch.slice(start, stop - start)
         return Chunk(self.section, batch, self.first_row + start, self.wanted[start:stop])
 
@@ -92,8 +93,6 @@ def _wanted_rows(section: Section, where: Where) -> Array:
 
 def _matches(column: Nested, name: str, values: tuple[str, ...]) -> Array:
     """A bool for each row. A null matches nothing."""
-    import pyarrow.compute as pc
-
     array = column.values
     if pa.types.is_null(array.type):
         return np.zeros(len(array), bool)

@@ -7,6 +7,7 @@ from urllib.parse import unquote, urlsplit
 from seqbatch.storage.local import LocalPath
 from seqbatch.storage.location import Location, Stat
 from seqbatch.storage.uri import is_uri
+lazy from seqbatch.storage.remote import RemotePath
 
 __all__ = ["LocalPath", "Location", "Stat", "locate"]
 
@@ -17,7 +18,5 @@ def locate(place: str | os.PathLike[str]) -> Location:
     if text.startswith("file://"):
         return LocalPath.named(Path(unquote(urlsplit(text).path)))
     if is_uri(text):
-        from seqbatch.storage.remote import RemotePath
-
         return RemotePath.named(text)
     return LocalPath.named(Path(text))

@@ -5,13 +5,12 @@ import os
 import stat
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Self
+
+lazy import pyarrow as pa
 
 from seqbatch.base.text import printable
 from seqbatch.storage.location import Location, Stat
-
-if TYPE_CHECKING:
-    import pyarrow as pa
 
 _WRITEBACK_BYTES = 1 << 20
 
@@ -51,7 +50,7 @@ class LocalPath(Location):
     def stat(self) -> Stat | None:
         try:
             found = os.stat(self.path)
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return None
         return Stat(
             is_folder=stat.S_ISDIR(found.st_mode),
@@ -74,9 +73,7 @@ class LocalPath(Location):
             file.seek(offset)
             return file.read(size)
 
-    def open_for_arrow(self) -> "pa.NativeFile":
-        import pyarrow as pa
-
+    def open_for_arrow(self) -> pa.NativeFile:
         return pa.OSFile(os.fsencode(self.path))
 
     def install(self, finished: Path) -> None:

@@ -2,10 +2,9 @@
 
 from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import NamedTuple, Self
 
-if TYPE_CHECKING:
-    import pyarrow as pa
+lazy import pyarrow as pa
 
 
 class Stat(NamedTuple):
@@ -57,7 +56,7 @@ class Location(ABC):
     def read(self, offset: int = 0, size: int | None = None) -> bytes: ...
 
     @abstractmethod
-    def open_for_arrow(self) -> "pa.NativeFile":
+    def open_for_arrow(self) -> pa.NativeFile:
         """This file, open for reading at any offset."""
 
     @abstractmethod

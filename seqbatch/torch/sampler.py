@@ -13,7 +13,7 @@ from seqbatch.errors import UsageError
 from seqbatch.reader import several
 from seqbatch.reader.delivery.batches import check_remix
 from seqbatch.reader.epochs.cursor import Cursor
-from seqbatch.reader.epochs.epoch import Delivered, Delivery
+from seqbatch.reader.epochs.epoch import Delivery
 from seqbatch.reader.epochs.schedule import Schedule, Step, launched_as_one_of_several
 from seqbatch.reader.epochs.turns import Position
 from seqbatch.reader.trainable import Trainable
@@ -106,7 +106,9 @@ class Sampler(torch.utils.data.DistributedSampler[Step]):
         frameworks.refuse_second_sharding(schedule.world_size)
         return self.loop(schedule, deliver=iter)
 
-    def loop(self, schedule: Schedule, deliver: Delivery[Delivered]) -> Iterator[Delivered]:
+    def loop[Delivered](
+        self, schedule: Schedule, deliver: Delivery[Delivered]
+    ) -> Iterator[Delivered]:
         """The next loop, with its steps passed through `deliver`."""
         steps = lightning.epoch_steps()
         if steps is not None:

@@ -21,6 +21,7 @@ from seqbatch.options.load import parse_values
 from seqbatch.reader.stream import StreamedPack
 from seqbatch.verification.ledger import Digests, Ledger, digests_of, joined_digests
 from seqbatch.verification.structure import check_block
+lazy from seqbatch.verification.source import SourceCheck
 
 
 class _Contents(NamedTuple):
@@ -49,8 +50,6 @@ def verify(
     _check_omissions(pack)
     with open_workers(memory=options.memory, workers=options.workers, quiet=quiet) as pool:
         if source:
-            from seqbatch.verification.source import SourceCheck
-
             source_check = SourceCheck(pack, options.memory)
             ledger = Ledger(pack.manifest.figures["source_rows"])
             _check_shards(pack, pool, ledger)

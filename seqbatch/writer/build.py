@@ -116,7 +116,7 @@ class Builder(NamedTuple):
 
         with closing(context.map(self._build, subtasks())) as results:
             for written, task in zip(results, shard.tasks, strict=True):
-                crcs = list(map(crc32_combine, crcs, written.crcs, written.sizes))
+                crcs = list(map(crc32_combine, crcs, written.crcs, written.sizes, strict=True))
                 context.advance(task.extents.num_rows)
 
         items = shard.extents.member_items()

@@ -10,6 +10,7 @@ from seqbatch.options import Options
 from seqbatch.options.vocabulary import read_vocabulary
 from seqbatch.source.files import SourceFile, find_files
 from seqbatch.source.tokenizer.files import TokenizerFiles
+lazy from seqbatch.source.footer import read_footer
 
 _FINGERPRINT_VERSION = 1
 """Changing it would outdate every pack."""
@@ -26,7 +27,7 @@ class Job(NamedTuple):
     tokenizer: TokenizerFiles | None
 
     @classmethod
-    def of(cls, options: Options) -> "Job":
+    def of(cls, options: Options) -> Job:
         vocabularies = {column: read_vocabulary(path) for column, path in options.vocab.items()}
         files = find_files(options.sources)
         tokenizer = TokenizerFiles.find(options.tokenizer) if options.tokenizer else None
@@ -59,8 +60,6 @@ class Job(NamedTuple):
         keys = self.excluding_keys(file)
         if not keys:
             return False
-
-        from seqbatch.source.footer import read_footer
 
         with suppress(DataError):
             return not set(keys).issubset(read_footer(file, keys, and_lists=False).columns)

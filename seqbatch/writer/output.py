@@ -41,7 +41,7 @@ class Output(NamedTuple):
     required: Manifest | None
     """The published pack, where it is being checked or repaired. Every file must match it."""
 
-    def as_replacement(self) -> "Output":
+    def as_replacement(self) -> Output:
         """For a new pack, whose files lie beside those of the required one until it is whole."""
         return self._replace(tag=new_tag(self.job, self.plan, self.required), required=None)
 

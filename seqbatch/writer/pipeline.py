@@ -17,6 +17,7 @@ from seqbatch.writer.publish import Publication
 from seqbatch.writer.scan import Sources, scan
 from seqbatch.writer.store.files import new_store
 from seqbatch.writer.supply import Supplier, Supply
+lazy from seqbatch.batching.cuda import CudaDevice
 
 _GPU_THREADS = 4
 
@@ -94,8 +95,6 @@ def _build(output: Output, supply: Supply, workers: Workers) -> Manifest:
 def _open_device(name: str) -> Device:
     if name == "cpu":
         return CPU
-    from seqbatch.batching.cuda import CudaDevice
-
     return CudaDevice()
 
 

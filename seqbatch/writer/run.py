@@ -1,7 +1,8 @@
 """A run of `pack` or `plan`. It loads NumPy and pyarrow only once there is work to do."""
 
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
+lazy from concurrent.futures import Executor
 
 from seqbatch.errors import UsageError, explaining_os_errors
 from seqbatch.format.manifest import Manifest
@@ -11,12 +12,10 @@ from seqbatch.writer.freshness import published_pack, refresh_for_make
 from seqbatch.writer.job import Job
 from seqbatch.writer.publish import has_run_files, publishing
 from seqbatch.writer.vocabulary_cost import require_room_for_vocabularies
-
-if TYPE_CHECKING:
-    from concurrent.futures import Executor
-
-    from seqbatch.execution.workers import Workers
-    from seqbatch.writer.plan import PackPlan
+lazy from seqbatch.execution.launch import open_workers
+lazy from seqbatch.execution.workers import Workers
+lazy from seqbatch.writer.pipeline import plan_only, write_pack
+lazy from seqbatch.writer.plan import PackPlan
 
 
 class Packed(NamedTuple):
@@ -24,7 +23,7 @@ class Packed(NamedTuple):
     was_up_to_date: bool
 
 
-def make_pack(options: Options, executor: "Executor | None" = None) -> Packed:
+def make_pack(options: Options, executor: Executor | None = None) -> Packed:
     if options.out is None:
         raise UsageError("No output. Name the pack's folder with --out.")
     out = locate(options.out)
@@ -41,8 +40,6 @@ def make_pack(options: Options, executor: "Executor | None" = None) -> Packed:
             if published and published.is_up_to_date:
                 manifest = published.manifest
             else:
-                from seqbatch.writer.pipeline import write_pack
-
                 job = published.job if published else job
                 with workers_for(options, executor) as workers:
                     manifest = write_pack(job, published, publication, workers)
@@ -51,9 +48,7 @@ def make_pack(options: Options, executor: "Executor | None" = None) -> Packed:
     return Packed(manifest, was_up_to_date)
 
 
-def make_plan(options: Options, executor: "Executor | None" = None) -> "PackPlan":
-    from seqbatch.writer.pipeline import plan_only
-
+def make_plan(options: Options, executor: Executor | None = None) -> PackPlan:
     job = _checked_job(options)
     with workers_for(options, executor) as workers, explaining_os_errors("plan"):
         return plan_only(job, workers)
@@ -65,10 +60,8 @@ def _checked_job(options: Options) -> Job:
 
 
 def workers_for(
-    options: Options, executor: "Executor | None" = None
-) -> AbstractContextManager["Workers"]:
-    from seqbatch.execution.launch import open_workers
-
+    options: Options, executor: Executor | None = None
+) -> AbstractContextManager[Workers]:
     if executor and (options.scheduler or options.device != "cpu"):
         raise UsageError("An executor cannot go with a scheduler or a device. Keep one.")
     return open_workers(

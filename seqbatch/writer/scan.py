@@ -42,7 +42,7 @@ class Sources(NamedTuple):
     """What a process needs for them, whatever the rows."""
 
     @classmethod
-    def open(cls, job: Job, workers: Workers, meanings: Meanings = TODAY) -> "Sources":
+    def open(cls, job: Job, workers: Workers, meanings: Meanings = TODAY) -> Sources:
         catalog = Catalog.read(job.files, job.options, workers)
         tokenizer = Definition.of(job.tokenizer) if job.tokenizer else None
         schema = settle_schema(catalog, job.options, job.vocabularies, tokenizer, meanings)

@@ -253,4 +253,4 @@ def test_a_quadratic_budget_is_a_hard_bound_with_the_fewest_batches(seed):
     assert len(plan(lengths, **options).batches.counts) == fewest
     for more in ({}, {"max_shapes": 2}, {"fill_to": widest}):
         batches = plan(lengths, **options, **more).batches
-        assert all(map(fits, batches.heights.tolist(), batches.widths[0].tolist()))
+        assert all(map(fits, batches.heights.tolist(), batches.widths[0].tolist(), strict=True))

@@ -60,7 +60,7 @@ def tiny(tmp_path_factory):
 def real(name):
     try:
         return AutoTokenizer.from_pretrained(name, local_files_only=True)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         if not os.environ.get("SEQBATCH_REQUIRE_DATA"):
             pytest.skip(f"{name} is not in Hugging Face's cache; SEQBATCH_REQUIRE_DATA fetches it")
     return AutoTokenizer.from_pretrained(name)

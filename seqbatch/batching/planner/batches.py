@@ -65,7 +65,7 @@ def _plan_rows(
             longest = [histogram.length_at(offsets[1:] - 1)]
         else:
             longest = [reduce_batches(np.maximum, group, order, offsets) for group in lengths]
-        return np.array(list(map(round_up, longest, multiples)))
+        return np.array(list(map(round_up, longest, multiples, strict=True)))
 
     cuts = _apply_rule(histogram, widths_of, batching)
     return Plan(order, BatchShapes(np.diff(cuts.offsets), cuts.heights, cuts.widths, None))

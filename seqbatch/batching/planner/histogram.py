@@ -37,7 +37,7 @@ class Histogram(NamedTuple):
         return cls(distinct, total)
 
     @classmethod
-    def joined(cls, several: Sequence["Histogram"]) -> Self:
+    def joined(cls, several: Sequence[Histogram]) -> Self:
         none = np.empty(0, np.int64)
         lengths = np.concatenate([none, *(each.lengths for each in several)])
         counts = np.concatenate([none, *(each.counts for each in several)])

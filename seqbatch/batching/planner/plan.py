@@ -18,7 +18,7 @@ class BatchShapes(NamedTuple):
     line_heads: Array | None
     """For filled lines: whether each row, in batch order, is the first of its line."""
 
-    def cut(self, start: int, stop: int, row_offsets: Array) -> "BatchShapes":
+    def cut(self, start: int, stop: int, row_offsets: Array) -> BatchShapes:
         """Batches `start` to `stop`. `row_offsets` is `offsets_of(counts)`."""
         heads = self.line_heads
         if heads is not None:
@@ -47,7 +47,7 @@ class Plan(NamedTuple):
         marked = reduce_batches(np.add, marks, rows, offsets_of(counts[unsure]))
         return int(np.count_nonzero(marked == 0))
 
-    def reordered(self, batch_order: Array) -> "Plan":
+    def reordered(self, batch_order: Array) -> Plan:
         """The same batches, with batch `batch_order[i]` in place i."""
         old = self.batches
         counts = old.counts[batch_order]

@@ -11,6 +11,8 @@ from seqbatch.reader.delivery.ahead import Prefetcher
 from seqbatch.reader.epochs.order import WINDOW_BLOCKS
 from seqbatch.reader.epochs.schedule import Step
 from seqbatch.reader.source import BatchSource
+lazy from seqbatch.base.ordered import prefetched
+lazy from seqbatch.reader.delivery.dealt import Dealer
 
 _FEWEST_STEPS_AHEAD = 4
 _AHEAD_BYTES = 1 << 26
@@ -32,12 +34,8 @@ def check_remix(source: BatchSource, remix: bool) -> bool:
 
 def batches_at(source: BatchSource, steps: Iterator[Step], remix: bool = False) -> Iterator[Batch]:
     if remix:
-        from seqbatch.reader.delivery.dealt import Dealer
-
         return Dealer(source).batches_at(steps)
     if any(pack.is_remote for pack in source.packs):
-        from seqbatch.base.ordered import prefetched
-
         depth = _steps_ahead(source, _REMOTE_AHEAD_BYTES, _MOST_REMOTE_STEPS_AHEAD)
         fetches = (partial(stored_batch, source, step) for step in steps)
         return prefetched(fetches, depth, threads=depth)

@@ -16,7 +16,7 @@ With epochs of 10 steps, and positions as (epoch, done):
 from collections.abc import Generator
 from typing import Any
 
-from seqbatch.reader.epochs.epoch import Delivered, Delivery, Epoch
+from seqbatch.reader.epochs.epoch import Delivery, Epoch
 from seqbatch.reader.epochs.schedule import Schedule
 from seqbatch.reader.epochs.turns import Position
 
@@ -48,7 +48,7 @@ class Cursor:
         keeps_its_place = epoch == self.next_start.epoch
         self.go_to(self.next_start if keeps_its_place else Position(epoch))
 
-    def loop(
+    def loop[Delivered](
         self, schedule: Schedule, deliver: Delivery[Delivered], in_for_statement: bool
     ) -> Generator[Delivered]:
         """The next loop. It finds its start at its first step, which may follow `set_epoch`."""

@@ -1,18 +1,16 @@
 """One rank's pass through one epoch: a schedule, a position in it, and a delivery."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from seqbatch.reader.epochs.schedule import Schedule, Step
 from seqbatch.reader.epochs.turns import Position, Turns
 
-Delivered = TypeVar("Delivered")
-
-Delivery = Callable[[Iterator[Step]], Iterator[Delivered]]
+type Delivery[Delivered] = Callable[[Iterator[Step]], Iterator[Delivered]]
 """Gives one result for each step, in order. It may work ahead, and stops when it is let go."""
 
 
-class Epoch(Iterator[Delivered]):
+class Epoch[Delivered](Iterator[Delivered]):
     """An iterator whose `len` is the steps left. A step counts once it is handed out."""
 
     def __init__(

@@ -50,7 +50,7 @@ class Turns(Protocol):
     def state_at(self, position: Position, shuffle: bool) -> dict[str, Any]:
         """What a state says of the packs."""
 
-    def resumed(self, state: State) -> tuple["Turns", Position]:
+    def resumed(self, state: State) -> tuple[Turns, Position]:
         """The turns that go on from a state, and the position among them."""
 
 

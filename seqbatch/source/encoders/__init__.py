@@ -26,6 +26,7 @@ from seqbatch.source.encoders.lists import Numbers, Symbols
 from seqbatch.source.encoders.text import Tokenized
 from seqbatch.source.encoders.vocabulary import Vocabulary
 from seqbatch.source.tokenizer.definition import Definition
+lazy from seqbatch.source.encoders.chat import Chat
 
 __all__ = ["Encoded", "Encoder", "encoder_for"]
 
@@ -42,8 +43,6 @@ def encoder_for(
     frame_size = options.frame_size.get(name)
     if tokenizer and name == options.chat:
         import_extra("jinja2", "--chat needs Jinja", "text")
-        from seqbatch.source.encoders.chat import Chat
-
         return Chat(name, tokenizer)
     if tokenizer and name in schema.tokenized:
         return Tokenized(name, tokenizer, append_eos=options.append_eos)

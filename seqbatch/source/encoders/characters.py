@@ -18,6 +18,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+lazy import pyarrow.compute as pc
 
 from seqbatch.base.copying import take_runs
 from seqbatch.base.ragged import Array, offsets_of, slices
@@ -44,8 +45,6 @@ class Text:
         """Of each string, in characters."""
         if self._is_ascii:
             return np.diff(self._byte_offsets)
-        import pyarrow.compute as pc
-
         lengths = numbers(pc.utf8_length(self._strings)).astype(np.int64)
         lengths[null_positions(self._strings)] = 0
         return lengths

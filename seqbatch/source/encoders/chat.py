@@ -75,7 +75,8 @@ class Chat(Encoder):
         lengths = np.zeros(len(stored.lengths()), np.int64)
         lengths[list(rendered)] = [len(tokens.ids) for tokens in placed]
         ids = np.concatenate([np.empty(0, np.int32), *(tokens.ids for tokens in placed)])
-        mask = np.concatenate([np.empty(0, bool), *map(_in_turns, rendered.values(), placed)])
+        masks = map(_in_turns, rendered.values(), placed, strict=True)
+        mask = np.concatenate([np.empty(0, bool), *masks])
         return Encoded(ids, offsets_of(lengths), lengths, target_mask=mask)
 
     def _rendered(self, stored: Nested, screen: Screen) -> dict[int, Rendered]:
@@ -166,5 +167,5 @@ def _parsed(text: str | None) -> object:
     """Text that is not JSON stays text."""
     try:
         return None if text is None else json.loads(text)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return text

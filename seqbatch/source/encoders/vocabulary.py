@@ -17,6 +17,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 import pyarrow as pa
+lazy import pyarrow.compute as pc
 
 from seqbatch.base.ragged import Array, bounded_ranges, offsets_of, ranks_within
 from seqbatch.source.arrow import (
@@ -62,12 +63,12 @@ class Vocabulary:
         self._unknown_id = unknown_id
 
     @classmethod
-    def of(cls, symbols: Sequence[str], unknown: str | None) -> "Vocabulary":
+    def of(cls, symbols: Sequence[str], unknown: str | None) -> Vocabulary:
         utf8, lengths = to_utf8(symbols)
         unknown_id = UNLISTED if unknown is None else symbols.index(unknown)
         return cls(utf8, lengths.tobytes(), unknown_id)
 
-    def __reduce__(self) -> tuple[Callable[..., "Vocabulary"], tuple[bytes, bytes, int]]:
+    def __reduce__(self) -> tuple[Callable[..., Vocabulary], tuple[bytes, bytes, int]]:
         return _received, (self._utf8, self._length_bytes, self._unknown_id)
 
     @property
@@ -99,8 +100,6 @@ class Vocabulary:
         return from_utf8(self._utf8, offsets_of(self._lengths))
 
     def _ids_by_arrow(self, strings: pa.Array) -> Array:
-        import pyarrow.compute as pc
-
         found = pc.index_in(strings, value_set=self._symbols.cast(strings.type))
         ids = numbers(found)
         if found.null_count:
@@ -109,8 +108,6 @@ class Vocabulary:
         return ids
 
     def _ids_by_hash(self, strings: pa.Array) -> Array:
-        import pyarrow.compute as pc
-
         sorted_hashes, sorted_ids = self._index
         hashes = _hashes(strings)
         places = np.minimum(sorted_hashes.searchsorted(hashes), len(sorted_hashes) - 1)

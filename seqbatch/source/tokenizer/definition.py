@@ -6,6 +6,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
+lazy from importlib import metadata
 
 from seqbatch.base.text import printable
 from seqbatch.errors import DataError
@@ -40,7 +41,7 @@ class Definition(NamedTuple):
     """Whether transformers would take special tokens in a message for ordinary text."""
 
     @classmethod
-    def of(cls, files: TokenizerFiles) -> "Definition":
+    def of(cls, files: TokenizerFiles) -> Definition:
         cached = _cache_file(files)
         with suppress(OSError, ValueError, TypeError):  # It is absent or damaged.
             return cls(files.name, files.sha256, **json.loads(cached.read_bytes()))
@@ -56,7 +57,7 @@ class Definition(NamedTuple):
         return definition
 
     @classmethod
-    def recorded(cls, record: TokenizerRecord, *, may_download: bool) -> "Definition":
+    def recorded(cls, record: TokenizerRecord, *, may_download: bool) -> Definition:
         """The one that made a pack."""
         files = TokenizerFiles.find(record.name, may_download=may_download)
         if files.sha256 != record.sha256:
@@ -73,8 +74,6 @@ class Definition(NamedTuple):
 
 def _cache_file(files: TokenizerFiles) -> Path:
     """Named for all that decides its contents. transformers also looks at a tokenizer's name."""
-    from importlib import metadata
-
     makings = [files.sha256, files.name, EXPORT_SCRIPT.read_text("utf-8")]
     for library in ("tokenizers", "transformers"):
         with suppress(metadata.PackageNotFoundError):

@@ -50,7 +50,7 @@ class Placed(NamedTuple):
     stops: Array
 
 
-def engine_for(definition: Definition) -> "Engine":
+def engine_for(definition: Definition) -> Engine:
     """Built once in a process, and shared by its threads."""
     with _building:
         return _built(definition.pipeline, definition.model, definition.splits_special_tokens)

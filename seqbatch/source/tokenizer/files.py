@@ -6,6 +6,7 @@ import os
 import sys
 from pathlib import Path
 from typing import Literal, NamedTuple
+lazy import subprocess
 
 from seqbatch.base.extras import import_extra
 from seqbatch.base.text import printable
@@ -37,7 +38,7 @@ class TokenizerFiles(NamedTuple):
     sha256: str
 
     @classmethod
-    def find(cls, name: str, *, may_download: bool = True) -> "TokenizerFiles":
+    def find(cls, name: str, *, may_download: bool = True) -> TokenizerFiles:
         """It uses the network only for a name that is not in Hugging Face's cache."""
         with explaining_os_errors(f"read the tokenizer {printable(name)}"):
             path = _local(Path(name)) if os.path.isabs(name) else _cached(name, may_download)
@@ -62,8 +63,6 @@ def unusable(name: str, problem: str) -> DataError:
 
 def run_export(action: Literal["download", "load", "load-file"], name: str, source: str) -> bytes:
     """What export.py prints for `source`."""
-    import subprocess
-
     environment = dict(os.environ)
     if action != "download":
         environment["HF_HUB_OFFLINE"] = "1"

@@ -52,7 +52,7 @@ class Layout(NamedTuple):
         fields += [Field(column.name, None, column.frame_items) for column in fixed]
         return cls(len(schema.groups), tuple(fields))
 
-    def with_positions(self) -> "Layout":
+    def with_positions(self) -> Layout:
         position = Field(POSITION, None, 1)
         return self if position in self.fields else Layout(self.groups, (*self.fields, position))
 
@@ -85,7 +85,7 @@ class Chunks(NamedTuple):
     """(chunks, fields): each array's place in `TYPES`."""
 
     @classmethod
-    def joined(cls, tables: Sequence["Chunks"]) -> "Chunks":
+    def joined(cls, tables: Sequence[Chunks]) -> Chunks:
         """At least one table, all of one layout."""
         return cls(
             tables[0].layout,
@@ -96,7 +96,7 @@ class Chunks(NamedTuple):
             types=np.concatenate([table.types for table in tables]),
         )
 
-    def take(self, chosen: Array | slice) -> "Chunks":
+    def take(self, chosen: Array | slice) -> Chunks:
         return Chunks(
             self.layout,
             files=self.files[chosen],
@@ -128,7 +128,7 @@ class Chunks(NamedTuple):
         overhead = self.rows * self.layout.groups * ROW_OVERHEAD_BYTES
         return np.asarray(self.items() @ item_bytes + overhead)
 
-    def divided(self, rows: Rows, row_offsets: Array) -> "Chunks":
+    def divided(self, rows: Rows, row_offsets: Array) -> Chunks:
         """This table's one chunk, which holds `rows`, as one for each range of `row_offsets`."""
         element_offsets = [offsets_of(group.lengths)[row_offsets] for group in rows.groups]
         smaller = self.take(np.zeros(len(row_offsets) - 1, np.intp))

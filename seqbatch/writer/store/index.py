@@ -32,7 +32,7 @@ class Located(NamedTuple):
     """For each group."""
     columns: dict[str, Addresses]
 
-    def cut(self, rows: slice) -> "Located":
+    def cut(self, rows: slice) -> Located:
         columns = {}
         for name, (dtype, starts, types) in self.columns.items():
             columns[name] = Addresses(dtype, starts[rows], None if types is None else types[rows])
