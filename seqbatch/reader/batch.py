@@ -76,7 +76,7 @@ class Batch(dict[str, AnyArray]):
         """The name of that sequence column, or of the first input."""
         if column is None:
             return self.schema.inputs[0]
-        # Not `schema.sequences`: torch.compile cannot trace the lock of a cached property.
+        # Not `schema.sequences`: with that cached property, torch.compile compiles a step twice.
         names = [each.name for each in self.schema.columns if each.sequence]
         if column not in names:
             raise UsageError(
