@@ -2,8 +2,8 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
-lazy from concurrent.futures import Executor
 
 from seqbatch.format.figures import Figures, PackFigures
 from seqbatch.options import Options, load_options

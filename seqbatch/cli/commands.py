@@ -12,11 +12,11 @@ from seqbatch.cli.output import print_result, print_summary
 from seqbatch.errors import UsageError
 from seqbatch.options import Options, load_options
 from seqbatch.options.declared import DECLARED
+from seqbatch.options.load import parse_values
 from seqbatch.version import __version__
 lazy from seqbatch import verification
 lazy from seqbatch.execution.own_process import claim_process
 lazy from seqbatch.execution.resources import usable_memory
-lazy from seqbatch.options.load import parse_values
 lazy from seqbatch.options.vocabulary import read_vocabulary, vocabulary_text
 lazy from seqbatch.reader.stream import StreamedPack
 lazy from seqbatch.report.batch_view import batch_text

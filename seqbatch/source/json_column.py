@@ -8,6 +8,7 @@ Arrow parses only lines of objects, so the texts `[1, 2]` and `[3]` are given to
 
 import pyarrow as pa
 lazy import pyarrow.compute as pc
+lazy import pyarrow.json as arrow_json
 
 from seqbatch.base.limits import MAX_NESTING
 from seqbatch.base.text import printable
@@ -55,12 +56,10 @@ def _checked_values(texts: pa.Array) -> pa.Array:
 
 
 def _parse(lines: pa.Array, schema: pa.Schema | None = None) -> pa.Array:
-    import pyarrow.json
-
     utf8, _ = string_bytes(lines)
-    table = pyarrow.json.read_json(
+    table = arrow_json.read_json(
         pa.BufferReader(pa.py_buffer(utf8)),
-        pyarrow.json.ReadOptions(use_threads=False, block_size=len(utf8) + 1),
-        pyarrow.json.ParseOptions(explicit_schema=schema, newlines_in_values=True),
+        arrow_json.ReadOptions(use_threads=False, block_size=len(utf8) + 1),
+        arrow_json.ParseOptions(explicit_schema=schema, newlines_in_values=True),
     )
     return table.column("v").combine_chunks()
